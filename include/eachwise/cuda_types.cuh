@@ -1,0 +1,21 @@
+// Maps CUDA's 16-bit floats onto ours.
+#pragma once
+
+#include "device/number.hpp"
+
+#if defined(__CUDACC__)
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+#else
+struct __half;         // NOLINT(bugprone-reserved-identifier)
+struct __nv_bfloat16;  // NOLINT(bugprone-reserved-identifier)
+#endif
+
+namespace eachwise::detail {
+
+template <>
+struct own<__half> : type_tag<float16> {};
+template <>
+struct own<__nv_bfloat16> : type_tag<bfloat16> {};
+
+}  // namespace eachwise::detail

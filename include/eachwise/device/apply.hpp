@@ -1,0 +1,119 @@
+// Calls a functor on each of a thread's elements, as scalars or as packs.
+#pragma once
+
+#include "functor.hpp"
+#include "registers.hpp"
+#include "results.hpp"
+
+namespace eachwise::detail {
+
+/// One value that stands for every element.
+template <class T>
+struct repeated {
+  using element = T;
+  T value;
+  EACHWISE_FN T get(int /*i*/) const { return value; }
+  EACHWISE_FN T pair(int /*i*/) const { return value; }
+};
+
+/// What the functor receives in its call number i.
+template <bool Packed, class Elements>
+EACHWISE_FN auto argument(const Elements& elements, int i) {
+  using T = typename Elements::element;
+  if constexpr (Packed) {
+    return elements.pair(i);
+  } else if constexpr (half_float<T>) {
+    return lane(cast<float>(elements.pair(i / 2)), i % 2);
+  } else {
+    return elements.get(i);
+  }
+}
+
+template <bool Packed, class F, class... A>
+EACHWISE_FN constexpr bool check_arguments() {
+  constexpr bool callable = requires(F& f, A... a) { f(a...); };
+  static_assert(callable || Packed,
+                "eachwise: the functor cannot be called with one element of each input: check the number and the types "
+                "of its parameters (__half and __nv_bfloat16 elements arrive as float)");
+  static_assert(callable || !Packed,
+                "eachwise: a functor in ew::packed works on two values at once: give it one auto parameter for each "
+                "input, call ew:: functions, and write ew::where(c, a, b) in place of `if` or `c ? a : b`");
+  if constexpr (callable) {
+    constexpr bool returns = !same<decltype(some<F&>()(some<A&>()...)), void>;
+    static_assert(returns, "eachwise: the functor must return one result for each output, but returns nothing");
+    return returns;
+  }
+  return false;
+}
+
+/// What the calls for N elements returned.
+template <class R, int N, bool Packed>
+struct returned {
+  static constexpr int calls = Packed ? (N + 1) / 2 : N;
+  R call[calls];
+};
+
+/// Result K of Count of each call, as an output with elements of type T sees it.
+template <int K, int Count, class T, class R, int N, bool Packed>
+struct result_column {
+  using result = decltype(result_for<K, Count, T>(some<R>()));
+  using value = decltype(value_of(some<result>()));
+  static constexpr int size = N;
+  static constexpr bool always_kept = !is_conditional<result>;
+  const returned<R, N, Packed>& all;
+
+  EACHWISE_FN result from_call(int call) const { return result_for<K, Count, T>(all.call[call]); }
+  EACHWISE_FN bool kept(int i) const { return is_kept(from_call(Packed ? i / 2 : i), i % 2); }
+  EACHWISE_FN auto get(int i) const { return lane(value_of(from_call(Packed ? i / 2 : i)), i % 2); }
+
+  template <class U>
+  EACHWISE_FN registers<U, N> as() const {
+    registers<U, N> stored{};
+    if constexpr (!check_result<value, U>()) {
+      return stored;
+    } else if constexpr (half_float<U>) {
+      EACHWISE_UNROLL
+      for (int i = 0; i < N; i += 2) {
+        if constexpr (Packed) {
+          stored.set_pair(i / 2, as_pack<U>(value_of(from_call(i / 2))));
+        } else {
+          stored.set_pair(i / 2, join_as<U>(get(i), get(i + 1 < N ? i + 1 : i)));
+        }
+      }
+      return stored;
+    } else {
+      EACHWISE_UNROLL
+      for (int i = 0; i < N; ++i) stored.set(i, convert<U>(get(i)));
+      return stored;
+    }
+  }
+};
+
+template <int K, int Count, class T, class R, int N, bool Packed>
+EACHWISE_FN result_column<K, Count, T, R, N, Packed> column_of(const returned<R, N, Packed>& all) {
+  return {all};
+}
+
+#if defined(__CUDACC__)
+
+template <bool Packed, class F, class... Elements>
+EACHWISE_DEVICE auto call_once(F& f, [[maybe_unused]] int i, const Elements&... in) {
+  // The arguments are named, so that a parameter of reference type can bind to them.
+  return [&](auto... arguments) { return f(arguments...); }(argument<Packed>(in, i)...);
+}
+
+template <int N, bool Packed, int... Call, class F, class... Elements>
+EACHWISE_DEVICE auto call_each(indices<Call...> /*calls*/, F& f, const Elements&... in) {
+  using R = decltype(call_once<Packed>(f, 0, in...));
+  return returned<R, N, Packed>{{call_once<Packed>(f, Call, in...)...}};
+}
+
+/// Calls f exactly once for each of N elements, or for each pair of them.
+template <int N, bool Packed, class F, class... Elements>
+EACHWISE_DEVICE auto apply(F& f, const Elements&... in) {
+  return call_each<N, Packed>(indices_below<returned<int, N, Packed>::calls>{}, unmark(f), in...);
+}
+
+#endif
+
+}  // namespace eachwise::detail

@@ -1,0 +1,180 @@
+// Arithmetic. Floating-point results are correctly rounded unless a comment says otherwise; integers wrap.
+#pragma once
+
+#include "complex.hpp"
+#include "function.hpp"
+
+namespace eachwise {
+namespace detail {
+
+/// A signed integer as unsigned, where overflow is defined.
+template <class T>
+EACHWISE_FN auto wrapping(const T& x) {
+  if constexpr (signed_integer<T>) {
+    return static_cast<choose_t<sizeof(T) == 8, u64, u32>>(x);
+  } else {
+    return x;
+  }
+}
+
+template <class T, class R>
+EACHWISE_FN auto unwrapped(const R& result) {
+  if constexpr (signed_integer<T>) {
+    return static_cast<T>(result);
+  } else {
+    return result;
+  }
+}
+
+struct identity_fn {
+  static constexpr packing packs = packing::any_output;
+  template <class T>
+  EACHWISE_FN T operator()(const T& x) const {
+    return x;
+  }
+};
+
+struct add_op : operation<2, opcode::add, packing::same_output> {
+  template <class A, class B>
+  EACHWISE_FN static auto apply(A a, B b) {
+    return unwrapped<A>(wrapping(a) + wrapping(b));
+  }
+};
+
+struct sub_op : operation<2, opcode::sub, packing::same_output> {
+  template <class A, class B>
+  EACHWISE_FN static auto apply(A a, B b) {
+    return unwrapped<A>(wrapping(a) - wrapping(b));
+  }
+};
+
+struct mul_op : operation<2, opcode::mul, packing::same_output> {
+  template <class A, class B>
+  EACHWISE_FN static auto apply(A a, B b) {
+    return unwrapped<A>(wrapping(a) * wrapping(b));
+  }
+};
+
+struct div_op : real_operation<2, cost::medium> {
+  EACHWISE_FN static auto apply(auto a, auto b) { return a / b; }
+};
+
+struct reciprocal_op : real_operation<1, cost::medium> {
+  template <class T>
+  EACHWISE_FN static T apply(T x) {
+    return convert<T>(1) / x;
+  }
+};
+
+struct neg_op : operation<1, opcode::neg, packing::any_output> {
+  template <class T>
+  EACHWISE_FN static auto apply(T x) {
+    return unwrapped<T>(-wrapping(x));
+  }
+};
+
+struct abs_op : operation<1, opcode::abs, packing::any_output> {
+  template <class T>
+  EACHWISE_FN static auto apply(T x) {
+    if constexpr (is_complex<T>) {
+      return libm::hypot(x.re, x.im);
+    } else if constexpr (real_float<T>) {
+      return libm::fabs(x);
+    } else if constexpr (signed_integer<T>) {
+      return x < 0 ? neg_op::apply(x) : x;
+    } else {
+      return x;
+    }
+  }
+};
+
+struct fma_op : operation<3, opcode::fma> {
+  template <class T>
+  EACHWISE_FN static auto apply(T a, T b, T c) {
+    if constexpr (real_float<T>) {
+      return libm::fma(a, b, c);
+    } else {
+      return add_op::apply(mul_op::apply(a, b), c);
+    }
+  }
+
+  template <half_float T>
+  EACHWISE_FN static pack<T> on_packs(pack<T> a, pack<T> b, pack<T> c) {
+    return {rounded_once(a.lane(0), b.lane(0), c.lane(0)), rounded_once(a.lane(1), b.lane(1), c.lane(1))};
+  }
+
+ private:
+  /// The product is exact in double. An inexact sum moves to its odd neighbour, so that it cannot pass for a tie.
+  template <class T>
+  EACHWISE_FN static T rounded_once(T a, T b, T c) {
+    const double product = convert<double>(a) * convert<double>(b);
+    const double addend = convert<double>(c);
+    const double sum = product + addend;
+    const double addend_seen = sum - product;
+    const double lost = (product - (sum - addend_seen)) + (addend - addend_seen);
+    u64 bits = bit_cast<u64>(sum);
+    if (lost < 0 || lost > 0) bits = (bits - ((lost < 0) == (sum > 0) ? 1 : 0)) | 1;
+    return round_to<T>(bit_cast<double>(bits));
+  }
+};
+
+struct lerp_op : real_operation<3> {
+  /// Measuring from the nearer end makes weights 0 and 1 exact.
+  template <class T>
+  EACHWISE_FN static T apply(T start, T end, T weight) {
+    const bool near_start = abs_op::apply(weight) < 0.5F;
+    return fma_op::apply(near_start ? weight : weight - convert<T>(1), end - start, near_start ? start : end);
+  }
+};
+
+struct sqrt_op : real_operation<1, cost::medium> {
+  template <class T>
+  EACHWISE_FN static T apply(T x) {
+    if constexpr (is_complex<T>) {
+      return complex_sqrt(x);
+    } else {
+      return libm::sqrt(x);
+    }
+  }
+};
+
+struct pow_op : operation<2, opcode::none, packing::never, cost::heavy> {
+  template <real_float T>
+  EACHWISE_FN static T apply(T base, T exponent) {
+    return libm::pow(base, exponent);
+  }
+
+  template <whole T>
+  EACHWISE_FN static T apply(T base, T exponent) {
+    if constexpr (signed_integer<T>) {
+      if (exponent < 0 && base != 1 && base != -1) return 0;
+    }
+    auto result = wrapping(+T{1});
+    auto square = wrapping(+base);
+    for (auto bits = wrapping(+exponent); bits != 0; bits >>= 1, square *= square) {
+      if ((bits & 1) != 0) result *= square;
+    }
+    return static_cast<T>(result);
+  }
+};
+
+}  // namespace detail
+
+EACHWISE_OBJECT detail::identity_fn identity{};
+EACHWISE_OBJECT detail::function<detail::add_op> add{};
+EACHWISE_OBJECT detail::function<detail::sub_op> sub{};
+EACHWISE_OBJECT detail::function<detail::mul_op> mul{};
+/// True division: integers give a float.
+EACHWISE_OBJECT detail::function<detail::div_op> div{};
+EACHWISE_OBJECT detail::function<detail::reciprocal_op> reciprocal{};
+EACHWISE_OBJECT detail::function<detail::neg_op> neg{};
+EACHWISE_OBJECT detail::function<detail::abs_op> abs{};
+/// a * b + c, rounded once.
+EACHWISE_OBJECT detail::function<detail::fma_op> fma{};
+/// start + weight * (end - start), rounded after the subtraction and at the end.
+EACHWISE_OBJECT detail::function<detail::lerp_op> lerp{};
+EACHWISE_OBJECT detail::function<detail::sqrt_op> sqrt{};
+/// Within 4 ulps. Exact for integers, where a negative exponent truncates.
+EACHWISE_OBJECT detail::function<detail::pow_op> pow{};
+
+}  // namespace eachwise

@@ -1,0 +1,177 @@
+// Functions that compare and select. All are exact, and none branches on a value.
+#pragma once
+
+#include "complex.hpp"
+#include "function.hpp"
+
+namespace eachwise {
+namespace detail {
+
+#define EACHWISE_COMPARISON(name, expression)                            \
+  struct name##_op : operation<2, opcode::name, packing::any_output> {   \
+    EACHWISE_FN static bool apply(auto a, auto b) { return expression; } \
+  };
+EACHWISE_COMPARISON(eq, a == b)
+EACHWISE_COMPARISON(ne, !(a == b))
+EACHWISE_COMPARISON(lt, a < b)
+EACHWISE_COMPARISON(le, a <= b)
+EACHWISE_COMPARISON(gt, a > b)
+EACHWISE_COMPARISON(ge, a >= b)
+#undef EACHWISE_COMPARISON
+
+/// The larger or smaller of two numbers, with -0 below +0 as in the GPU's instructions.
+template <opcode Code>
+struct extreme_op : operation<2, Code, packing::any_output> {
+  static constexpr bool larger = Code == opcode::maximum || Code == opcode::fmax;
+  static constexpr bool keeps_nan = Code == opcode::maximum || Code == opcode::minimum;
+
+  template <class T>
+  EACHWISE_FN static T apply(T a, T b) {
+    if constexpr (EACHWISE_ARCH >= 800 && same<T, float>) {
+      return by_instruction(a, b);
+    } else if constexpr (real_float<T>) {
+      using bits = choose_t<same<T, float>, u32, u64>;
+      const bits x = bit_cast<bits>(a);
+      const bits y = bit_cast<bits>(b);
+      const bool first = (larger ? a > b : a < b) | (keeps_nan ? a != a : b != b);
+      const bits tie = larger ? x & y : x | y;
+      const bits unequal = first ? x : y;
+      return bit_cast<T>(a == b ? tie : unequal);
+    } else {
+      return (larger ? b < a : a < b) ? a : b;
+    }
+  }
+
+ private:
+  EACHWISE_FN static float by_instruction(float a, [[maybe_unused]] float b) {
+#if EACHWISE_ARCH >= 800
+    if constexpr (Code == opcode::maximum) asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    if constexpr (Code == opcode::minimum) asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    if constexpr (Code == opcode::fmax) a = ::fmaxf(a, b);
+    if constexpr (Code == opcode::fmin) a = ::fminf(a, b);
+#endif
+    return a;
+  }
+};
+
+using maximum_fn = function<extreme_op<opcode::maximum>>;
+using minimum_fn = function<extreme_op<opcode::minimum>>;
+
+struct clamp_fn {
+  static constexpr packing packs = packing::any_output;
+  EACHWISE_FN auto operator()(auto x, auto lo, auto hi) const { return minimum_fn{}(maximum_fn{}(x, lo), hi); }
+};
+
+struct relu_fn {
+  static constexpr packing packs = packing::any_output;
+  EACHWISE_FN auto operator()(auto x) const { return maximum_fn{}(x, false); }
+};
+
+struct sign_op : operation<1> {
+  template <class T>
+  EACHWISE_FN static T apply(T x) {
+    return static_cast<T>((T{0} < x ? 1 : 0) - (x < T{0} ? 1 : 0));
+  }
+};
+
+struct isfinite_op : real_operation<1> {
+  template <class T>
+  EACHWISE_FN static bool apply(T x) {
+    if constexpr (is_complex<T>) {
+      return apply(x.re) && apply(x.im);
+    } else {
+      return libm::fabs(x) < infinity<T>();
+    }
+  }
+};
+
+/// The truth of a scalar as a bool, or of each lane as a mask.
+template <class T>
+EACHWISE_FN auto truth(const T& x) {
+  if constexpr (same<T, pack<bool>> || !is_pack<T>) {
+    return cast<bool>(x);
+  } else {
+    return function<ne_op>{}(x, false);
+  }
+}
+
+template <bool Both>
+struct connective_fn {
+  static constexpr packing packs = packing::any_output;
+  template <class A, class B>
+  EACHWISE_FN auto operator()(const A& a, const B& b) const {
+    if constexpr (is_pack<A> || is_pack<B>) {
+      const u32 x = as_pack<bool>(truth(a)).bits;
+      const u32 y = as_pack<bool>(truth(b)).bits;
+      return pack<bool>(lane_storage<bool>{Both ? x & y : x | y});
+    } else {
+      return Both ? truth(a) && truth(b) : truth(a) || truth(b);
+    }
+  }
+};
+
+struct logical_not_fn {
+  static constexpr packing packs = packing::any_output;
+  template <class T>
+  EACHWISE_FN auto operator()(const T& x) const {
+    if constexpr (is_pack<T>) {
+      return pack<bool>(lane_storage<bool>{~truth(x).bits});
+    } else {
+      return !truth(x);
+    }
+  }
+};
+
+struct where_fn {
+  template <class C, class A, class B>
+  EACHWISE_FN auto operator()(const C& condition, const A& a, const B& b) const {
+    if constexpr (is_pack<A> || is_pack<B>) {
+      return select(as_pack<bool>(truth(condition)), as_pack<promoted_lane_t<A, B>>(a),
+                    as_pack<promoted_lane_t<A, B>>(b));
+    } else if constexpr (is_pack<C>) {
+      return (*this)(condition, as_pack<promoted_t<A, B>>(a), b);
+    } else if constexpr (same<A, B>) {
+      return truth(condition) ? a : b;
+    } else {
+      return (*this)(condition, convert<promoted_t<A, B>>(a), convert<promoted_t<A, B>>(b));
+    }
+  }
+
+ private:
+  template <class T>
+  EACHWISE_FN static pack<T> select(pack<bool> mask, pack<T> a, pack<T> b) {
+    if constexpr (half_float<T>) {
+      return pack<T>(lane_storage<T>{(a.bits & mask.bits) | (b.bits & ~mask.bits)});
+    } else {
+      return {mask.lane(0) ? a.lane(0) : b.lane(0), mask.lane(1) ? a.lane(1) : b.lane(1)};
+    }
+  }
+};
+
+}  // namespace detail
+
+EACHWISE_OBJECT detail::function<detail::eq_op> eq{};
+EACHWISE_OBJECT detail::function<detail::ne_op> ne{};
+EACHWISE_OBJECT detail::function<detail::lt_op> lt{};
+EACHWISE_OBJECT detail::function<detail::le_op> le{};
+EACHWISE_OBJECT detail::function<detail::gt_op> gt{};
+EACHWISE_OBJECT detail::function<detail::ge_op> ge{};
+/// NaN if either argument is.
+EACHWISE_OBJECT detail::maximum_fn maximum{};
+EACHWISE_OBJECT detail::minimum_fn minimum{};
+/// The other argument if one is NaN.
+EACHWISE_OBJECT detail::function<detail::extreme_op<detail::opcode::fmax>> fmax{};
+EACHWISE_OBJECT detail::function<detail::extreme_op<detail::opcode::fmin>> fmin{};
+/// x limited to [lo, hi]. NaN in any argument gives NaN; lo > hi gives hi.
+EACHWISE_OBJECT detail::clamp_fn clamp{};
+EACHWISE_OBJECT detail::relu_fn relu{};
+/// -1, 0 or 1; 0 for NaN, as in PyTorch.
+EACHWISE_OBJECT detail::function<detail::sign_op> sign{};
+EACHWISE_OBJECT detail::function<detail::isfinite_op> isfinite{};
+EACHWISE_OBJECT detail::connective_fn<true> logical_and{};
+EACHWISE_OBJECT detail::connective_fn<false> logical_or{};
+EACHWISE_OBJECT detail::logical_not_fn logical_not{};
+/// a where the condition holds, else b.
+EACHWISE_OBJECT detail::where_fn where{};
+
+}  // namespace eachwise

@@ -1,0 +1,34 @@
+// Programmatic dependent launch: a kernel starts, and finds its tile, while the one before it drains.
+#pragma once
+
+#include "tile_table.hpp"
+
+namespace eachwise::detail {
+
+EACHWISE_DEVICE void wait_for_previous_kernel() {
+#if EACHWISE_ARCH >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+EACHWISE_DEVICE void release_next_kernel() {
+#if EACHWISE_ARCH >= 900
+  asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
+/// Every thread calls this before it touches global memory, even one with nothing to do.
+///
+/// A launch that overlaps the last does not wait here. It cannot start before every block of that launch has
+/// released it, and each does so only after its own wait, so all work from before the call is complete.
+EACHWISE_DEVICE void enter_kernel(const table_header& header) {
+  if ((header.flags & overlaps_last) == 0) wait_for_previous_kernel();
+  if ((header.flags & release_early) != 0) release_next_kernel();
+}
+
+/// An overlapping launch ends after the one before it, so that waiting for the last launch waits for the whole call.
+EACHWISE_DEVICE void leave_kernel(const table_header& header) {
+  if ((header.flags & overlaps_last) != 0 && blockIdx.x == gridDim.x - 1) wait_for_previous_kernel();
+}
+
+}  // namespace eachwise::detail

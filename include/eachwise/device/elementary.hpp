@@ -1,0 +1,124 @@
+// Real functions of one argument. `ulps` bounds the distance of a float result from the correctly rounded one, over
+// the whole range, on the host and on the device. A 16-bit result is within 1 ulp.
+#pragma once
+
+#include "comparison.hpp"
+#include "libm.hpp"
+
+namespace eachwise {
+namespace detail {
+
+template <int Ulps, cost Cost>
+struct elementary : real_operation<1, Cost> {
+  static constexpr int ulps = Ulps;
+};
+
+/// Rounds to a whole number, so integers pass through.
+template <class Op>
+struct rounding : operation<1> {
+  static constexpr int ulps = 0;
+  template <class T>
+  EACHWISE_FN static T apply(T x) {
+    if constexpr (whole<T>) {
+      return x;
+    } else {
+      return Op::rounded(x);
+    }
+  }
+};
+
+struct frac_op : elementary<0, cost::light> {
+  EACHWISE_FN static auto apply(real_float auto x) { return x - libm::trunc(x); }
+};
+
+struct sigmoid_op : elementary<4, cost::heavy> {
+  /// exp(-|x|) cannot overflow, so results in the subnormal range survive.
+  template <real_float T>
+  EACHWISE_FN static T apply(T x) {
+    const T small = libm::exp(-libm::fabs(x));
+    const T numerator = x < 0 ? small : 1;
+    if constexpr (same<T, float>) {
+      return numerator * libm::normal_reciprocal(1 + small);
+    } else {
+      return numerator / (1 + small);
+    }
+  }
+};
+
+/// The usual x (1 + erf(x / sqrt 2)) / 2 cancels to nothing below -5. This is relu(x) less |x| times the normal
+/// distribution's upper tail, which keeps its relative accuracy. Rounding x * x adds up to 2 x^2 ulps for negative x.
+struct gelu_op : elementary<8, cost::heavy> {
+  EACHWISE_FN static float apply(float x) {
+    const float a = eachwise::fmin(libm::fabs(x), 15.0F);
+    const float t = libm::normal_reciprocal(libm::fma(a, 0.28125F, 1.0F));
+    // A minimax fit of tail(a) exp(a^2 / 2) / t on [0, 14.6], with a relative error of 2^-24.
+    float fit = 0.0221649203F;
+    fit = libm::fma(fit, t, -0.0790991187F);
+    fit = libm::fma(fit, t, 0.0606457181F);
+    fit = libm::fma(fit, t, 0.0275301933F);
+    fit = libm::fma(fit, t, 0.0497981757F);
+    fit = libm::fma(fit, t, 0.0930717662F);
+    fit = libm::fma(fit, t, 0.101205952F);
+    fit = libm::fma(fit, t, 0.112496071F);
+    fit = libm::fma(fit, t, 0.11218635F);
+    return libm::fma(-a * (t * fit), libm::exp2(a * a * -0.72134752F), eachwise::relu(x));
+  }
+
+  EACHWISE_FN static double apply(double x) {
+    const double a = eachwise::fmin(libm::fabs(x), 40.0);
+    return eachwise::relu(x) - 0.5 * a * libm::erfc(a * 0.70710678118654752);
+  }
+};
+
+}  // namespace detail
+
+#define EACHWISE_ELEMENTARY(name, ulps, work)                                  \
+  namespace detail {                                                           \
+  struct name##_op : elementary<ulps, cost::work> {                            \
+    EACHWISE_FN static auto apply(real_float auto x) { return libm::name(x); } \
+  };                                                                           \
+  }                                                                            \
+  EACHWISE_OBJECT detail::function<detail::name##_op> name{};
+
+#define EACHWISE_ROUNDING(name, c_name)                                            \
+  namespace detail {                                                               \
+  struct name##_op : rounding<name##_op> {                                         \
+    EACHWISE_FN static auto rounded(real_float auto x) { return libm::c_name(x); } \
+  };                                                                               \
+  }                                                                                \
+  EACHWISE_OBJECT detail::function<detail::name##_op> name{};
+
+EACHWISE_ELEMENTARY(acos, 2, heavy)
+EACHWISE_ELEMENTARY(asin, 2, heavy)
+EACHWISE_ELEMENTARY(atan, 2, heavy)
+EACHWISE_ELEMENTARY(cos, 2, heavy)
+EACHWISE_ELEMENTARY(cosh, 2, heavy)
+EACHWISE_ELEMENTARY(erf, 2, heavy)
+EACHWISE_ELEMENTARY(erfc, 4, heavy)
+EACHWISE_ELEMENTARY(exp, 2, medium)
+EACHWISE_ELEMENTARY(expm1, 1, heavy)
+// Between -10.001 and -2.264, where lgamma crosses zero, the bound is on the error relative to max(|result|, 1).
+EACHWISE_ELEMENTARY(lgamma, 6, heavy)
+EACHWISE_ELEMENTARY(log, 1, heavy)
+EACHWISE_ELEMENTARY(log10, 2, heavy)
+EACHWISE_ELEMENTARY(log1p, 1, heavy)
+EACHWISE_ELEMENTARY(log2, 1, heavy)
+EACHWISE_ELEMENTARY(rsqrt, 2, medium)
+EACHWISE_ELEMENTARY(sin, 2, heavy)
+EACHWISE_ELEMENTARY(sinh, 3, heavy)
+EACHWISE_ELEMENTARY(tan, 4, heavy)
+EACHWISE_ELEMENTARY(tanh, 2, heavy)
+
+EACHWISE_ROUNDING(ceil, ceil)
+EACHWISE_ROUNDING(floor, floor)
+EACHWISE_ROUNDING(round, rint)  // ties to even
+EACHWISE_ROUNDING(trunc, trunc)
+
+#undef EACHWISE_ELEMENTARY
+#undef EACHWISE_ROUNDING
+
+EACHWISE_OBJECT detail::function<detail::frac_op> frac{};
+EACHWISE_OBJECT detail::function<detail::sigmoid_op> sigmoid{};
+EACHWISE_OBJECT detail::function<detail::gelu_op> gelu{};
+
+}  // namespace eachwise

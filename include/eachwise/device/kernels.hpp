@@ -1,0 +1,134 @@
+// The kernels. C++ callers instantiate them with their own functors, and the JIT with generated ones.
+#pragma once
+
+#include "dependent_launch.hpp"
+#include "norm.hpp"
+#include "signature.hpp"
+#include "tile.hpp"
+
+namespace eachwise::detail {
+
+template <class Source>
+using opened_t = decltype(some<const Source&>().open());
+
+template <bool Packed, class Source>
+using argument_t = decltype(argument<Packed>(some<opened_t<Source>>().fetch_one(0), 0));
+
+EACHWISE_DEVICE bool is_skipped(const table_header& header) { return header.skip != nullptr && *header.skip != 0; }
+
+template <class Variant, class Signature, class Ins = typename Signature::ins, class Outs = typename Signature::outs,
+          class InIndices = indices_below<Signature::inputs>, class OutIndices = indices_below<Signature::outputs>>
+struct table_walker;
+
+template <class Variant, class Signature, class... In, class... Out, int... I, int... K>
+struct table_walker<Variant, Signature, type_list<In...>, type_list<Out...>, indices<I...>, indices<K...>> {
+  static constexpr bool stepped =
+      Signature::reduces || Variant::load == load_method::async || Variant::load == load_method::bulk;
+
+  /// Runs one tile. `ready()` comes between reading the table and touching global memory, and may call the tile off.
+  template <bool Single, class F, class Ready>
+  EACHWISE_DEVICE static void run(const table_reader<Single>& table, u32 tile, F& f, const Ready& ready) {
+    constexpr bool packed = Signature::template packed<F>;
+    if constexpr (check_arguments<packed, unmarked_t<F>, argument_t<packed, In>...>()) {
+      const tile_position at = table.locate(tile);
+      const extent item = table.extent_of(at.item);
+      [&](const In&... in, const Out&... out) {
+        if (!ready()) return;
+        using runner = tile_runner<Variant, packed, Signature::reduces, type_list<opened_t<In>...>,
+                                   type_list<opened_t<Out>...>, indices<K...>>;
+        runner::run(f, item, at.tile, stepped ? table.header.steps : 1, table.header.tiles_before + tile, in.open()...,
+                    out.open()...);
+      }(Signature::template read<In, I>(table, at.item)...,
+        Signature::template read<Out, Signature::inputs + K>(table, at.item)...);
+    }
+  }
+};
+
+/// Equal across a warp, and known to the compiler to be, which moves the search to the uniform datapath.
+EACHWISE_DEVICE u32 warp_in_grid() { return blockIdx.x * (blockDim.x / 32) + __shfl_sync(~0U, threadIdx.x / 32, 0); }
+
+/// Transforms, and the first step of reductions.
+template <class Variant, class Signature, class Table, class F, bool Persistent = false>
+__global__ void tile_kernel(const __grid_constant__ Table table, F f) {
+  using walker = table_walker<Variant, Signature>;
+  const table_reader<Table::single> reader{table.header};
+  const auto enter = [&] {
+    enter_kernel(table.header);
+    return !is_skipped(table.header);
+  };
+  u32 tile = Signature::reduces ? blockIdx.x : warp_in_grid();
+  if constexpr (Persistent) {
+    const u32 stride = Signature::reduces ? gridDim.x : gridDim.x * (blockDim.x / 32);
+    if (enter()) {
+      for (; tile < table.header.tiles; tile += stride) walker::run(reader, tile, f, [] { return true; });
+    }
+  } else if (tile < table.header.tiles) {
+    walker::run(reader, tile, f, enter);
+  } else {
+    enter_kernel(table.header);
+  }
+  leave_kernel(table.header);
+}
+
+/// A reduction's result, as an input of `item_kernel`.
+template <class Reducer>
+struct partials_in {
+  const state_t<Reducer>* partials;
+  Reducer reducer;
+
+  /// Every thread of the block calls this.
+  EACHWISE_DEVICE auto total(u32 first, u32 end) {
+    constexpr u32 batch = 8;  // loads in flight
+    auto state = reducer.identity;
+    for (u32 i = first + threadIdx.x; i < end; i += batch * blockDim.x) {
+      const auto part = tree<0, batch>(
+          [&](u32 j) { return i + j * blockDim.x < end ? partials[i + j * blockDim.x] : reducer.identity; },
+          [&](const auto& a, const auto& b) { return combine(reducer, a, b); });
+      state = combine(reducer, state, part);
+    }
+    return convert<widened_t<decltype(state)>>(reduce_block(reducer, state));
+  }
+
+  using element = void;
+};
+
+template <class Source>
+EACHWISE_DEVICE auto gather_item(const Source& source, u32 /*first*/, u32 /*end*/) {
+  return [elements = source.open().fetch_one(0)] { return elements; };
+}
+
+template <class Reducer>
+EACHWISE_DEVICE auto gather_item(partials_in<Reducer> source, u32 first, u32 end) {
+  return [total = source.total(first, end), finish = source.reducer.finish]() mutable {
+    const auto result = finish(total);
+    return repeated<own_t<plain_t<decltype(result)>>>{convert<own_t<plain_t<decltype(result)>>>(result)};
+  };
+}
+
+template <class Signature, class... In, class... Out, int... I, int... K, bool Single, class F>
+EACHWISE_DEVICE void run_item(type_list<In...> /*ins*/, type_list<Out...> /*outs*/, indices<I...> /*i*/,
+                              indices<K...> /*k*/, const table_reader<Single>& table, F& f) {
+  const u32 item = blockIdx.x;
+  const u32 first = table.header.tiles_before + table.first_tile(item);
+  const u32 end = table.header.tiles_before + table.first_tile(item + 1);
+  [&](auto... gathered) {
+    if (threadIdx.x != 0) return;
+    const auto all = apply<1, false>(f, gathered()...);
+    (Signature::template read<Out, Signature::inputs + K>(table, item)
+         .template put<false>(0, column_of<K, Signature::outputs, typename Out::element>(all)),
+     ...);
+  }(gather_item(Signature::template read<In, I>(table, item), first, end)...);
+}
+
+/// The second step of reductions: a block adds up an item's partial results, and one thread applies f to them.
+template <class Signature, class Table, class F>
+__global__ void item_kernel(const __grid_constant__ Table table, F f) {
+  enter_kernel(table.header);
+  if (!is_skipped(table.header)) {
+    run_item<Signature>(typename Signature::ins{}, typename Signature::outs{}, indices_below<Signature::inputs>{},
+                        indices_below<Signature::outputs>{}, table_reader<Table::single>{table.header}, f);
+  }
+  leave_kernel(table.header);
+}
+
+}  // namespace eachwise::detail

@@ -1,0 +1,112 @@
+// The part of the standard library that device code needs. NVRTC has no standard headers, and including
+// cuda/std would multiply its compile time by six.
+#pragma once
+
+#if defined(__CUDACC__)
+#define EACHWISE_FN __host__ __device__ __forceinline__
+#define EACHWISE_DEVICE __device__ __forceinline__
+#else
+#define EACHWISE_FN inline
+#endif
+
+// Device code cannot refer to an `inline constexpr` object.
+#if defined(__CUDA_ARCH__)
+#define EACHWISE_OBJECT __device__ constexpr
+#define EACHWISE_ARCH __CUDA_ARCH__
+#define EACHWISE_UNROLL _Pragma("unroll")
+#else
+#define EACHWISE_OBJECT inline constexpr
+#define EACHWISE_ARCH 0
+#define EACHWISE_UNROLL
+#endif
+
+// Precedes a host-and-device template that handles a user's type, whose members may exist on one side only.
+#if defined(__NVCC__) && !defined(__CUDACC_RTC__)
+#define EACHWISE_EITHER_SIDE _Pragma("nv_exec_check_disable")
+#else
+#define EACHWISE_EITHER_SIDE
+#endif
+
+namespace eachwise::detail {
+
+using i8 = signed char;
+using u8 = unsigned char;
+using i16 = short;
+using u16 = unsigned short;
+using i32 = int;
+using u32 = unsigned int;
+using i64 = long long;
+using u64 = unsigned long long;
+
+template <class A, class B>
+inline constexpr bool same = false;
+template <class A>
+inline constexpr bool same<A, A> = true;
+
+template <class T, class... Choices>
+concept one_of = (same<T, Choices> || ...);
+
+/// False, but not before instantiation: for a static_assert in a branch that should not be reached.
+template <class...>
+inline constexpr bool never = false;
+
+template <class T>
+struct type_tag {
+  using type = T;
+};
+
+template <class... T>
+struct type_list {};
+
+template <bool Condition, class A, class B>
+struct choose : type_tag<A> {};
+template <class A, class B>
+struct choose<false, A, B> : type_tag<B> {};
+template <bool Condition, class A, class B>
+using choose_t = typename choose<Condition, A, B>::type;
+
+template <class T>
+struct plain : type_tag<T> {};
+template <class T>
+struct plain<const T> : type_tag<T> {};
+template <class T>
+struct plain<T&> : plain<T> {};
+template <class T>
+using plain_t = typename plain<T>::type;
+
+template <class T>
+EACHWISE_FN T some();  // for unevaluated operands only
+
+template <int... I>
+struct indices {};
+template <int N, int... I>
+struct count_to : count_to<N - 1, N - 1, I...> {};
+template <int... I>
+struct count_to<0, I...> : type_tag<indices<I...>> {};
+template <int N>
+using indices_below = typename count_to<N>::type;
+
+template <class To, class From>
+EACHWISE_FN To bit_cast(const From& from) {
+  static_assert(sizeof(To) == sizeof(From));
+  if constexpr (__is_trivially_copyable(To) && __is_trivially_copyable(From)) {
+    return __builtin_bit_cast(To, from);
+  } else {
+    // Thrust's iterators and tuples define assignment, yet CUDA copies them byte for byte as kernel arguments.
+    alignas(To) u8 bytes[sizeof(To)];
+#if defined(__CUDA_ARCH__)
+    memcpy(bytes, &from, sizeof(To));
+#else
+    __builtin_memcpy(bytes, &from, sizeof(To));
+#endif
+    return *reinterpret_cast<const To*>(bytes);
+  }
+}
+
+/// The largest power of two that divides n, up to `limit`.
+EACHWISE_FN constexpr int power_of_two_in(int n, int limit) { return (n & -n) < limit ? (n & -n) : limit; }
+
+EACHWISE_FN constexpr u64 divide_up(u64 n, u64 step) { return (n + step - 1) / step; }
+EACHWISE_FN constexpr u64 round_up(u64 n, u64 step) { return divide_up(n, step) * step; }
+
+}  // namespace eachwise::detail

@@ -1,0 +1,59 @@
+// A costly function of one 16-bit value, as a table of its 65,536 results in shared memory.
+//
+// Each call fills its own table in stream-ordered scratch memory. One kept between calls would be wrong for a functor
+// with state, and unsafe across streams, devices and captured graphs.
+#pragma once
+
+#include "kernels.hpp"
+
+namespace eachwise::detail {
+
+/// One thread for each bit pattern. It takes the path of a loose element, so the bits are those of the computed result.
+template <class In, class Out, class F>
+__global__ void tabulate_kernel(lookup_table* lookup, F f) {
+  constexpr bool packed = runs_packed<F, type_list<In>, type_list<Out>>;
+  wait_for_previous_kernel();
+  release_next_kernel();
+  const u32 pattern = blockIdx.x * blockDim.x + threadIdx.x;
+  if (pattern == 0) lookup->tiles_taken = 0;
+  if constexpr (check_arguments<packed, unmarked_t<F>, argument_t<packed, array_in<In>>>()) {
+    const auto all = apply<1, packed>(f, registers<In, 1>{{pattern}});
+    const auto result = column_of<0, 1, Out>(all);
+    static_assert(result.always_kept, "eachwise: a functor in ew::tabulated must give a value for every input");
+    lookup->result[pattern] = result.template as<Out>().template piece<2>(0);
+  }
+}
+
+struct look_up {
+  const u16* results;
+  EACHWISE_DEVICE u16 operator()(u16 pattern) const { return results[pattern]; }
+};
+
+/// Blocks are persistent, since each first copies 128 KiB.
+template <class Variant, class Table>
+__global__ void __launch_bounds__(lookup_threads, 1)
+    lookup_kernel(const __grid_constant__ Table table, lookup_table* lookup) {
+  using walker = table_walker<Variant, signature<type_list<array_in<u16>>, type_list<array_out<u16>>>>;
+  extern __shared__ aligned_words<4> eachwise_shared[];
+  enter_kernel(table.header);
+  if (is_skipped(table.header)) return;
+  const auto* from = reinterpret_cast<const aligned_words<4>*>(lookup->result);
+  EACHWISE_UNROLL
+  for (u32 i = 0; i < sizeof(lookup->result) / 16; i += lookup_threads)
+    eachwise_shared[i + threadIdx.x] = from[i + threadIdx.x];
+  __syncthreads();
+
+  look_up f{reinterpret_cast<const u16*>(eachwise_shared)};
+  const u32 warps = gridDim.x * (lookup_threads / 32);
+  const u32 tiles = table.header.tiles;
+  for (u32 tile = warp_in_grid(); tile < tiles;) {
+    // Taking tiles in turn keeps the warps on one front in memory. Each tile draws once, so the count wraps to 0 for
+    // the call's next launch.
+    u32 next = tile;
+    if (table.header.steps == 1 && threadIdx.x % 32 == 0) next = atomicInc(&lookup->tiles_taken, tiles - 1);
+    walker::run(table_reader<Table::single>{table.header}, tile, f, [] { return true; });
+    tile = warps + __shfl_sync(~0U, next, 0);
+  }
+}
+
+}  // namespace eachwise::detail

@@ -1,0 +1,128 @@
+// The kinds of number, the type that a mix of them is computed in, and the conversions between them.
+#pragma once
+
+#include "half.hpp"
+
+namespace eachwise::detail {
+
+template <class T>
+struct complex {
+  using value_type = T;
+  T re, im;
+};
+
+template <class T>
+inline constexpr bool is_complex = false;
+template <class T>
+inline constexpr bool is_complex<complex<T>> = true;
+
+template <class T>
+concept signed_integer = one_of<T, i8, i16, i32, long, i64> || (same<T, char> && char(-1) < 0);
+template <class T>
+concept integer = signed_integer<T> || one_of<T, char, u8, u16, u32, unsigned long, u64>;
+template <class T>
+concept whole = integer<T> || same<T, bool>;
+template <class T>
+concept real_float = one_of<T, float, double>;
+
+/// Our type with the same bits as T. Other libraries' complex types are known by their members.
+template <class T>
+struct own : type_tag<T> {};
+template <class T>
+  requires requires(T z) { z.real(), z.imag(); } && real_float<typename T::value_type>
+struct own<T> : type_tag<complex<typename T::value_type>> {};
+template <class T>
+using own_t = typename own<T>::type;
+
+enum class category { boolean, integer, floating, complex, other };
+
+template <class T>
+inline constexpr category category_of = same<T, bool>                           ? category::boolean
+                                        : integer<T>                            ? category::integer
+                                        : real_float<T> || half_float<own_t<T>> ? category::floating
+                                        : is_complex<own_t<T>>                  ? category::complex
+                                                                                : category::other;
+template <class T>
+concept number = category_of<T> != category::other;
+
+/// Arrays of 16-bit floats are handled as our own types; other elements reach the functor as they are.
+template <class T>
+using stored_t = choose_t<half_float<own_t<T>>, own_t<T>, T>;
+
+/// What a functor receives for an element of type T.
+template <class T>
+using widened_t = choose_t<half_float<own_t<T>>, float, T>;
+
+/// The type that arithmetic on these numbers happens in: the highest category, 32 bits wide at least, and wide
+/// enough for every argument of that category.
+template <class... T>
+EACHWISE_FN constexpr auto promote() {
+  constexpr bool any_double = (one_of<own_t<T>, double, complex<double>> || ...);
+  using real = choose_t<any_double, double, float>;
+  if constexpr (((category_of<T> == category::complex) || ...)) {
+    return type_tag<complex<real>>{};
+  } else if constexpr (((category_of<T> == category::floating) || ...)) {
+    return type_tag<real>{};
+  } else if constexpr ((same<T, bool> && ...)) {
+    return type_tag<bool>{};
+  } else {
+    using usual = decltype((0 + ... + T{}));
+    return type_tag<choose_t<same<usual, u32> && (signed_integer<T> || ...), i64, usual>>{};
+  }
+}
+template <class... T>
+using promoted_t = typename decltype(promote<T...>())::type;
+
+/// x without its fraction. Out of range, the GPU saturates to 32 or 64 bits; C++ leaves it undefined.
+template <integer To, real_float From>
+EACHWISE_FN To truncate_to(From x) {
+  using via =
+      choose_t<sizeof(To) == 8 && !signed_integer<To>, u64, choose_t<(sizeof(To) < 4 || same<To, i32>), i32, i64>>;
+#if !EACHWISE_ARCH
+  constexpr via highest = static_cast<via>(~u64{0} >> (64 - 8 * sizeof(via) + (signed_integer<via> ? 1 : 0)));
+  constexpr via lowest = ~highest;
+  if (x != x) return 0;
+  if (x >= static_cast<From>(highest)) return static_cast<To>(highest);
+  if (x <= static_cast<From>(lowest)) return static_cast<To>(lowest);
+#endif
+  return static_cast<To>(static_cast<via>(x));
+}
+
+/// x as a To, rounded once. A complex number loses its imaginary part, as in PyTorch.
+EACHWISE_EITHER_SIDE
+template <class To, class From>
+EACHWISE_FN To convert(const From& x) {
+  if constexpr (same<To, From>) {
+    return x;
+  } else if constexpr (!same<own_t<From>, From> && number<To>) {
+    return convert<To>(bit_cast<own_t<From>>(x));
+  } else if constexpr (!same<own_t<To>, To> && number<From>) {
+    return bit_cast<To>(convert<own_t<To>>(x));
+  } else if constexpr (half_float<From>) {
+    return convert<To>(to_float(x));
+  } else if constexpr (is_complex<To> && is_complex<From>) {
+    return {convert<typename To::value_type>(x.re), convert<typename To::value_type>(x.im)};
+  } else if constexpr (is_complex<To>) {
+    return {convert<typename To::value_type>(x), 0};
+  } else if constexpr (is_complex<From> && same<To, bool>) {
+    return x.re != 0 || x.im != 0;
+  } else if constexpr (is_complex<From>) {
+    return convert<To>(x.re);
+  } else if constexpr (half_float<To>) {
+    return round_to<To>(static_cast<choose_t<(same<From, float> || sizeof(From) < 4), float, double>>(x));
+  } else if constexpr (integer<To> && real_float<From>) {
+    return truncate_to<To>(x);
+  } else {
+    return static_cast<To>(x);
+  }
+}
+
+template <class From, class To>
+concept converts_to = (number<From> && number<To>) || requires(From x) { static_cast<widened_t<To>>(x); };
+
+template <real_float T>
+EACHWISE_FN T infinity() {
+  return bit_cast<float>(0x7F800000U);
+}
+
+}  // namespace eachwise::detail

@@ -1,0 +1,120 @@
+// The kinds of output. `open()` is called once a tile; on what it returns, `put<Aligned>(i, results)` takes the results
+// for the elements from i on, and `close(tile)` is called by every thread of the tile.
+#pragma once
+
+#include "inputs.hpp"
+#include "reducer.hpp"
+
+namespace eachwise::detail {
+
+template <class Self, class T>
+struct output {
+  using element = T;
+  static constexpr bool reduces = false;
+  EACHWISE_FN Self open() const { return static_cast<const Self&>(*this); }
+  EACHWISE_FN void close(u32 /*tile*/) const {}
+};
+
+template <class T>
+struct array_out : output<array_out<T>, T> {
+  T* data;
+
+  template <bool Aligned, class Results>
+  EACHWISE_FN void put(i64 i, const Results& results) const {
+    const auto values = results.template as<T>();
+    bool all_kept = true;
+    EACHWISE_UNROLL
+    for (int j = 0; j < Results::size; ++j) all_kept &= results.kept(j);
+    if (all_kept) {
+      values.template store<Aligned ? access_bytes(Results::size * sizeof(T)) : element_access<T>>(data + i);
+    } else if constexpr (!Results::always_kept) {
+      EACHWISE_UNROLL
+      for (int j = 0; j < Results::size; ++j) {
+        registers<T, 1> one{};
+        one.set(0, values.get(j));
+        if (results.kept(j)) one.template store<element_access<T>>(data + i + j);
+      }
+    }
+  }
+};
+
+/// A float in device memory that becomes 1 if any result is true, and is otherwise left alone.
+struct flag_out : output<flag_out, bool> {
+  float* address;
+
+  template <bool Aligned, class Results>
+  EACHWISE_FN void put(i64 /*i*/, const Results& results) const {
+    bool raised = false;
+    EACHWISE_UNROLL
+    for (int j = 0; j < Results::size; ++j) raised |= results.get(j);
+    if (raised) *address = 1;
+  }
+};
+
+/// An iterator that is not known to be contiguous. T is its value type, or void if it takes results as they are.
+template <class Iterator, class T>
+struct iterator_out : output<iterator_out<Iterator, T>, own_t<T>> {
+  mutable Iterator iterator;
+
+  template <class V>
+  EACHWISE_FN static auto assignable(const V& value) {
+    if constexpr (number<V> && number<T>) {
+      return convert<T>(value);
+    } else {
+      return convert<widened_t<V>>(value);
+    }
+  }
+
+#if defined(__CUDACC__)
+  template <bool Aligned, class Results>
+  EACHWISE_DEVICE void put(i64 i, const Results& results) const {
+    EACHWISE_UNROLL
+    for (int j = 0; j < Results::size; ++j) {
+      if (results.kept(j)) iterator[i + j] = assignable(results.get(j));
+    }
+  }
+#endif
+};
+
+/// A reduction: each tile leaves its accumulator at its own place in scratch memory, so every run gives the same bits.
+template <class Reducer>
+struct partials_out {
+  using element = void;
+  using state = state_t<Reducer>;
+  static constexpr bool reduces = true;
+  state* partials;
+  Reducer reducer;
+
+#if defined(__CUDACC__)
+  struct accumulator {
+    using element = void;
+    state* partials;
+    Reducer reducer;
+    state total;
+
+    template <bool Aligned, class Results>
+    EACHWISE_DEVICE void put(i64 /*i*/, const Results& results) {
+      using value = own_t<decltype(results.get(0))>;
+      if constexpr (Results::always_kept) {
+        total = combine(reducer, total, fold(reducer, results.template as<value>()));
+      } else {
+        EACHWISE_UNROLL
+        for (int j = 0; j < Results::size; ++j) {
+          registers<value, 1> one{};
+          one.set(0, convert<value>(results.get(j)));
+          if (results.kept(j)) total = combine(reducer, total, fold(reducer, one));
+        }
+      }
+    }
+
+    EACHWISE_DEVICE void close(u32 tile) {
+      total = reduce_block(reducer, total);
+      if (threadIdx.x == 0) partials[tile] = total;
+    }
+  };
+
+  EACHWISE_DEVICE accumulator open() const { return {partials, reducer, reducer.identity}; }
+#endif
+};
+
+}  // namespace eachwise::detail

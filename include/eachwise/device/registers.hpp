@@ -1,0 +1,229 @@
+// Consecutive elements held in 32-bit registers exactly as they lie in memory, and the loads and stores for them.
+#pragma once
+
+#include "pack.hpp"
+
+namespace eachwise::detail {
+
+/// The widest access that a run of `bytes` divides into. sm_100 has 32-byte accesses; older cards issue two of 16.
+EACHWISE_FN constexpr int access_bytes(int bytes) { return power_of_two_in(bytes, 32); }
+
+template <int Words>
+struct alignas(4 * Words) aligned_words {
+  u32 word[Words];
+};
+
+template <int Bytes>
+struct byte_array {
+  u8 byte[Bytes];
+};
+
+/// Memory of any type as a Unit. Host compilers assume that different types do not alias, so they are given a copy.
+template <class Unit>
+EACHWISE_FN Unit read_as(const u8* from) {
+#if EACHWISE_ARCH
+  return *reinterpret_cast<const Unit*>(from);
+#else
+  Unit unit;
+  __builtin_memcpy(&unit, from, sizeof(Unit));
+  return unit;
+#endif
+}
+
+template <class Unit>
+EACHWISE_FN void write_as(u8* to, const Unit& unit) {
+#if EACHWISE_ARCH
+  *reinterpret_cast<Unit*>(to) = unit;
+#else
+  __builtin_memcpy(to, &unit, sizeof(Unit));
+#endif
+}
+
+/// One access of Words words. Plain, since nvcc would move a read-only (`__ldg`) load across a dependent launch's wait.
+template <int Words>
+EACHWISE_FN void load_words(u32* to, const u8* from) {
+#if EACHWISE_ARCH >= 1000
+  if constexpr (Words == 8) {
+    asm volatile("ld.global.v8.b32 {%0, %1, %2, %3, %4, %5, %6, %7}, [%8];"
+                 : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]), "=r"(to[4]), "=r"(to[5]), "=r"(to[6]),
+                   "=r"(to[7])
+                 : "l"(from)
+                 : "memory");
+    return;
+  }
+#endif
+  const auto words = read_as<aligned_words<Words>>(from);
+  EACHWISE_UNROLL
+  for (int i = 0; i < Words; ++i) to[i] = words.word[i];
+}
+
+template <int Words>
+EACHWISE_FN void store_words(u8* to, const u32* from) {
+#if EACHWISE_ARCH >= 1000
+  if constexpr (Words == 8) {
+    asm volatile("st.global.v8.b32 [%8], {%0, %1, %2, %3, %4, %5, %6, %7};" ::"r"(from[0]), "r"(from[1]), "r"(from[2]),
+                 "r"(from[3]), "r"(from[4]), "r"(from[5]), "r"(from[6]), "r"(from[7]), "l"(to)
+                 : "memory");
+    return;
+  }
+#endif
+  aligned_words<Words> words;
+  EACHWISE_UNROLL
+  for (int i = 0; i < Words; ++i) words.word[i] = from[i];
+  write_as(to, words);
+}
+
+/// Every index must be a compile-time constant after unrolling, or the words move to local memory.
+template <class T, int N>
+struct registers {
+  using element = T;
+  static constexpr int size = N;
+  static constexpr int bytes = N * sizeof(T);
+  static constexpr int words = (bytes + 3) / 4;
+  u32 word[words];
+
+  /// Piece i of those of the given width, 1 or 2 bytes.
+  template <int Width>
+  EACHWISE_FN auto piece(int i) const {
+    return static_cast<choose_t<Width == 1, u8, u16>>(word[i * Width / 4] >> (i * Width % 4 * 8));
+  }
+
+  template <int Width>
+  EACHWISE_FN void set_piece(int i, u32 bits) {
+    const int shift = i * Width % 4 * 8;
+    u32& target = word[i * Width / 4];
+    target = (target & ~(((1U << (8 * Width)) - 1) << shift)) | (bits << shift);
+  }
+
+  EACHWISE_FN T get(int i) const {
+    if constexpr (sizeof(T) % 4 == 0) {
+      registers<T, 1> one;
+      EACHWISE_UNROLL
+      for (int w = 0; w < one.words; ++w) one.word[w] = word[i * one.words + w];
+      return bit_cast<T>(one);
+    } else if constexpr (same<T, bool>) {
+      return piece<1>(i) != 0;
+    } else if constexpr (sizeof(T) <= 2) {
+      return bit_cast<T>(piece<sizeof(T)>(i));
+    } else {
+      byte_array<sizeof(T)> one;
+      EACHWISE_UNROLL
+      for (int b = 0; b < int{sizeof(T)}; ++b) one.byte[b] = piece<1>(i * sizeof(T) + b);
+      return bit_cast<T>(one);
+    }
+  }
+
+  EACHWISE_FN void set(int i, const T& value) {
+    if constexpr (sizeof(T) % 4 == 0) {
+      const auto one = bit_cast<registers<T, 1>>(value);
+      EACHWISE_UNROLL
+      for (int w = 0; w < one.words; ++w) word[i * one.words + w] = one.word[w];
+    } else if constexpr (sizeof(T) <= 2) {
+      set_piece<sizeof(T)>(i, bit_cast<choose_t<sizeof(T) == 1, u8, u16>>(value));
+    } else {
+      const auto one = bit_cast<byte_array<sizeof(T)>>(value);
+      EACHWISE_UNROLL
+      for (int b = 0; b < int{sizeof(T)}; ++b) set_piece<1>(i * sizeof(T) + b, one.byte[b]);
+    }
+  }
+
+  /// Elements 2i and 2i + 1. A last element without a neighbour fills both lanes.
+  EACHWISE_FN pack<T> pair(int i) const {
+    if (2 * i + 1 >= N) return {get(2 * i), get(2 * i)};
+    if constexpr (half_float<T>) {
+      return pack<T>(lane_storage<T>{word[i]});
+    } else {
+      return {get(2 * i), get(2 * i + 1)};
+    }
+  }
+
+  EACHWISE_FN void set_pair(int i, const pack<T>& both) {
+    if constexpr (half_float<T>) {
+      word[i] = both.bits;
+    } else {
+      set(2 * i, both.lane(0));
+      if (2 * i + 1 < N) set(2 * i + 1, both.lane(1));
+    }
+  }
+
+  /// From an address that is a multiple of Width.
+  template <int Width = access_bytes(bytes)>
+  EACHWISE_FN static registers load(const void* address) {
+    const auto* from = static_cast<const u8*>(address);
+    registers loaded{};
+    EACHWISE_UNROLL
+    for (int i = 0; i < bytes / Width; ++i) {
+      if constexpr (Width >= 4) {
+        load_words<Width / 4>(loaded.word + i * Width / 4, from + i * Width);
+      } else {
+        loaded.set_piece<Width>(i, read_as<choose_t<Width == 1, u8, u16>>(from + i * Width));
+      }
+    }
+    return loaded;
+  }
+
+  template <int Width = access_bytes(bytes)>
+  EACHWISE_FN void store(void* address) const {
+    auto* to = static_cast<u8*>(address);
+    EACHWISE_UNROLL
+    for (int i = 0; i < bytes / Width; ++i) {
+      if constexpr (Width >= 4) {
+        store_words<Width / 4>(to + i * Width, word + i * Width / 4);
+      } else {
+        write_as(to + i * Width, piece<Width>(i));
+      }
+    }
+  }
+};
+
+/// The aligned accesses that cover N elements at any address. Loading and shifting are separate steps, so that every
+/// load of a tile is in flight before the first is waited for.
+template <class T, int N>
+struct window {
+  using run = registers<T, N>;
+  static constexpr int width = access_bytes(run::bytes);
+  static_assert(width >= 4);
+  u32 word[run::words + width / 4];
+
+  /// Reads up to width - 1 bytes on either side of the elements. `offset` is their address modulo width.
+  EACHWISE_FN static window load(const void* address, u32 offset) {
+    const u8* from = static_cast<const u8*>(address) - offset;
+    window loaded{};
+    EACHWISE_UNROLL
+    for (int at = 0; at < run::bytes; at += width) load_words<width / 4>(loaded.word + at / 4, from + at);
+    if (offset != 0) load_words<width / 4>(loaded.word + run::words, from + run::bytes);
+    return loaded;
+  }
+
+  EACHWISE_FN run elements(u32 offset) const {
+    window moved = *this;
+    EACHWISE_UNROLL
+    for (int step = width / 8; step >= 1 && 4 * step >= int{alignof(T)}; step /= 2) {
+      EACHWISE_UNROLL
+      for (int i = 0; i < run::words + step; ++i) {
+        // Copies, since a choice between two array elements becomes a run-time index.
+        const u32 far = moved.word[i + step];
+        const u32 near = moved.word[i];
+        moved.word[i] = (offset & (4 * step)) != 0 ? far : near;
+      }
+    }
+    run shifted;
+    EACHWISE_UNROLL
+    for (int i = 0; i < run::words; ++i) {
+      shifted.word[i] =
+          alignof(T) >= 4 ? moved.word[i] : funnel_shift(moved.word[i], moved.word[i + 1], offset % 4 * 8);
+    }
+    return shifted;
+  }
+
+ private:
+  EACHWISE_FN static u32 funnel_shift(u32 low, u32 high, u32 bits) {
+#if EACHWISE_ARCH
+    return __funnelshift_r(low, high, bits);
+#else
+    return static_cast<u32>(((u64{high} << 32) | low) >> bits);
+#endif
+  }
+};
+
+}  // namespace eachwise::detail

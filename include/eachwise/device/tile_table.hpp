@@ -1,0 +1,127 @@
+// The description of a list that travels in a kernel's parameters: no copy, no allocation, safe under graph capture.
+//
+// Each item is cut into tiles. A tile is one warp's work (one block's in a reduction), so a tensor much smaller than a
+// block's share costs one warp. After the header come, at offsets that it gives:
+//
+//   column[operands]        where each operand's source lies in a record; stride 0 if all items share one
+//   u16 hint[]              the item that holds tile (i << hint_shift), which shortens the search
+//   u32 first_tile[items+1] prefix sums of the items' tile counts
+//   record[items]           an extent, then the sources that differ between items
+//
+// A table of `single_table_bytes` holds one item: its extent and sources follow the header, each 8-aligned.
+#pragma once
+
+#include "language.hpp"
+
+namespace eachwise::detail {
+
+/// An item's elements: a head up to the first aligned address, whole vectors, and a tail. Head and tail are "loose":
+/// they go element by element, in tiles of their own after those of the vectors.
+struct extent {
+  u64 bits;
+
+  static constexpr int head_bits = 8;
+  static constexpr int tail_bits = 6;
+  static constexpr u64 max_size = (u64{1} << (63 - head_bits - tail_bits)) - 1;
+
+  EACHWISE_FN static extent of(u64 head, u64 vectors, u64 tail) {
+    return {(vectors << (1 + head_bits + tail_bits)) | (tail << (1 + head_bits)) | (head << 1)};
+  }
+  /// No vectors at all: for short items, and for outputs that are misaligned against each other.
+  EACHWISE_FN static extent all_loose(u64 size) { return {of(0, size, 0).bits | 1}; }
+
+  EACHWISE_FN u32 head() const { return static_cast<u32>(bits >> 1) & ((1U << head_bits) - 1); }
+  EACHWISE_FN u64 vectors() const { return (bits & 1) != 0 ? 0 : count(); }
+  EACHWISE_FN u64 loose() const {
+    return (bits & 1) != 0 ? count() : head() + (static_cast<u32>(bits >> (1 + head_bits)) & ((1U << tail_bits) - 1));
+  }
+
+ private:
+  EACHWISE_FN u64 count() const { return bits >> (1 + head_bits + tail_bits); }
+};
+
+struct column {
+  u16 offset, stride;
+};
+
+enum launch_flag : u8 {
+  release_early = 1,  ///< the next kernel may start as soon as this one has
+  overlaps_last = 2,  ///< the launch before this one belongs to the same call, and touches other memory
+};
+
+struct table_header {
+  u32 tiles;
+  u32 steps;         ///< rounds of loads in a tile
+  u32 tiles_before;  ///< in the call's earlier launches
+  u8 flags;
+  u8 hint_shift;
+  u16 hints_at;
+  u16 first_tiles_at;
+  u16 records_at;
+  u16 record_bytes;
+  u16 items;
+  const float* skip;  ///< if set, a non-zero value there turns the launch into a no-op
+};
+
+inline constexpr int single_table_bytes = 256;
+
+struct tile_position {
+  u32 item;
+  u32 tile;  ///< within the item
+};
+
+/// Reads a table. `Single` is for one of single_table_bytes.
+template <bool Single>
+struct table_reader {
+  const table_header& header;
+
+  template <class T>
+  EACHWISE_FN const T* at(u32 offset) const {
+    return reinterpret_cast<const T*>(reinterpret_cast<const u8*>(&header) + offset);
+  }
+
+  EACHWISE_FN u32 first_tile(u32 item) const {
+    if constexpr (Single) return item * header.tiles;
+    return at<u32>(header.first_tiles_at)[item];
+  }
+
+  EACHWISE_FN tile_position locate(u32 tile) const {
+    if constexpr (Single) return {0, tile};
+    const u16* hint = at<u16>(header.hints_at) + (tile >> header.hint_shift);
+    u32 low = hint[0];
+    for (u32 high = hint[1]; low < high;) {
+      const u32 middle = (low + high + 1) / 2;
+      const bool reached = first_tile(middle) <= tile;
+      low = reached ? middle : low;
+      high = reached ? high : middle - 1;
+    }
+    return {low, tile - first_tile(low)};
+  }
+
+  EACHWISE_FN extent extent_of(u32 item) const {
+    return {*at<u64>(Single ? sizeof(table_header) : header.records_at + item * header.record_bytes)};
+  }
+
+  /// The source of an operand. `bytes_before` adds up the rounded sizes of the earlier operands' sources.
+  EACHWISE_FN const u64* source(int operand, u32 bytes_before, u32 item) const {
+    if constexpr (Single) return at<u64>(sizeof(table_header) + sizeof(extent) + bytes_before);
+    const column where = at<column>(sizeof(table_header))[operand];
+    return at<u64>(where.offset + item * where.stride);
+  }
+};
+
+template <int Bytes>
+struct tile_table {
+  static constexpr bool single = Bytes == single_table_bytes;
+  table_header header;
+  u64 rest[(Bytes - sizeof(table_header)) / 8];
+};
+
+/// The scratch memory of a call that looks its results up.
+struct lookup_table {
+  u16 result[1 << 16];
+  u32 tiles_taken;
+};
+inline constexpr int lookup_threads = 1024;
+
+}  // namespace eachwise::detail

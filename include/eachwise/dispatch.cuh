@@ -1,0 +1,192 @@
+// Instantiates a call's kernels, and launches the one that the schedule asks for.
+#pragma once
+
+#include "device/lookup_kernels.hpp"
+#include "operands.cuh"
+#include "runtime.cuh"
+
+namespace eachwise::detail {
+
+#if defined(__CUDA_ARCH_LIST__)
+inline constexpr int built_archs[] = {__CUDA_ARCH_LIST__};
+#else
+inline constexpr int built_archs[] = {750};
+#endif
+constexpr int newest_built_arch = built_archs[sizeof built_archs / sizeof(int) - 1] / 10;
+
+/// The variants that a call compiles. Each costs the user compile time.
+struct variant_set {
+  kernel_variant member[40]{};
+  int size = 0;
+
+  constexpr void add(const kernel_variant& variant) {
+    for (int i = 0; i < size; ++i) {
+      if (member[i] == variant) return;
+    }
+    member[size++] = variant;
+  }
+};
+
+constexpr variant_set variants_for(const workload& load, bool own_policy, int arch) {
+  variant_set set;
+  for (const int bytes : {16, 32}) {
+    if (bytes == 32 && arch < 100) continue;
+    const int most = load.most_vectors(bytes);
+    set.add({bytes, most});
+    if (!load.list && !load.reduces) set.add({bytes, 1});
+    if (load.input_bytes != 0) set.add({bytes, most, true});
+    if (own_policy) {
+      for (const int vectors : {1, 2, 4, 8}) set.add({bytes, vectors});
+      set.add({bytes, most, false, load_method::vectors, true});
+      if (load.input_bytes != 0) set.add({bytes, most == 1 ? 2 : 1, true});
+    }
+  }
+  for (const bool shifted : {false, true}) {
+    if (load.tabulable) set.add({16, 4, shifted, load_method::table});
+    if (load.tabulable && own_policy && !shifted) set.add({16, 2, false, load_method::table});  // TEMPORARY
+    if (load.tabulable && own_policy && !shifted) set.add({16, 8, false, load_method::table});  // TEMPORARY
+    if (!own_policy || load.reduces || load.input_bytes == 0 || load.widest > 16 || load.input_bytes > 256) continue;
+    if (arch >= 80) set.add({16, 1, shifted, load_method::async});
+    if (arch >= 90) set.add({16, 1, shifted, load_method::bulk});
+  }
+  return set;
+}
+
+/// The part of a launcher that does not depend on the functor's type, so that it is compiled once.
+class runtime_launcher final : public launcher {
+ public:
+  const variant_set* variants = nullptr;
+  const void* (*kernel_for)(int variant, int size_class) = nullptr;
+  const void* functor = nullptr;
+  cudaStream_t stream = nullptr;
+  card gpu;
+  int built_for = 0;
+  void* lookup = nullptr;
+
+  [[nodiscard]] kernel_variant nearest(const kernel_variant& wanted) const override {
+    const auto distance = [&](const kernel_variant& v) {
+      const int needs = v.load == load_method::bulk    ? 90
+                        : v.load == load_method::async ? 80
+                        : v.vector_bytes == 32         ? 100
+                                                       : 0;
+      if (v.shifted != wanted.shifted || needs > built_for || (v.load != wanted.load && v.load != load_method::vectors))
+        return 1000;
+      return (v.load != wanted.load ? 200 : 0) + (v.vector_bytes != wanted.vector_bytes ? 100 : 0) +
+             (v.persistent != wanted.persistent ? 20 : 0) +
+             (v.vectors > wanted.vectors ? v.vectors - wanted.vectors : wanted.vectors - v.vectors);
+    };
+    kernel_variant best = variants->member[0];
+    for (int i = 1; i < variants->size; ++i)
+      best = distance(variants->member[i]) < distance(best) ? variants->member[i] : best;
+    return best;
+  }
+
+  void start(const launch& asked) override {
+    int index = 0;
+    while (variants != nullptr && variants->member[index] != asked.variant) ++index;
+    const void* kernel = kernel_for(index, asked.size_class);
+    launch fitted = asked;
+    // Registers never limit a block of 256 threads.
+    if (fitted.threads > 256 && asked.variant.load != load_method::table) {
+      const auto most = static_cast<u32>(attributes_of(kernel).maxThreadsPerBlock);
+      if (fitted.threads > most) {
+        fitted.threads = 256;
+        if (variants == nullptr) fitted.warps = asked.blocks() * (fitted.threads / 32);
+      }
+    }
+    u32 blocks = fitted.blocks();
+    if (asked.variant.load == load_method::table) {
+      fitted.shared_bytes = sizeof(lookup_table::result);
+      check_cuda(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                      static_cast<int>(fitted.shared_bytes)),
+                 "reserve shared memory");
+    }
+    if (asked.variant.persistent || asked.variant.load == load_method::table) {
+      int resident = 1;
+      if (asked.variant.load != load_method::table) {
+        check_cuda(
+            cudaOccupancyMaxActiveBlocksPerMultiprocessor(&resident, kernel, static_cast<int>(fitted.threads), 0),
+            "query occupancy");
+      }
+      const auto wave = static_cast<u32>(resident * gpu.multiprocessors);
+      blocks = blocks < wave ? blocks : wave;
+    }
+    launch_kernel(kernel, stream, blocks, fitted.threads, fitted.shared_bytes, asked.dependent, asked.table,
+                  asked.variant.load == load_method::table ? &lookup : functor);
+  }
+};
+
+/// The tables that a call's kernels are compiled for: all but the single one for lists, the smallest that fits
+/// otherwise.
+template <class Signature, class F>
+constexpr table_format format_for(bool list) {
+  constexpr u32 sources = Signature::bytes_before(Signature::inputs + Signature::outputs);
+  static_assert(
+      sources + sizeof(F) < max_parameter_bytes - 2048,
+      "eachwise: the functor and the iterators do not fit in a kernel's parameters: pass large data by pointer");
+  constexpr int functor_bytes = sizeof(F) + alignof(F);
+  if (list) return {1, table_classes - 1, functor_bytes};
+  const int only = sizeof(table_header) + sizeof(extent) + sources <= single_table_bytes ? 0
+                   : sources < 1024                                                      ? 1
+                                                                                         : table_classes - 1;
+  return {only, only, functor_bytes};
+}
+
+/// Calls find<Table>() for the table of a size class.
+template <class Kernels, int Class = Kernels::format.smallest_class, class Find>
+const void* with_table(int size_class, const Find& find) {
+  if constexpr (Class < Kernels::format.largest_class) {
+    if (size_class > Class) return with_table<Kernels, Class + 1>(size_class, find);
+  }
+  return find(type_tag<tile_table<table_bytes(Class, Kernels::format.functor_bytes)>>{});
+}
+
+template <class Signature, class F, bool List, bool OwnPolicy, int Arch = newest_built_arch>
+struct tile_kernels {
+  static constexpr workload load = workload_of<F>(typename Signature::ins{}, typename Signature::outs{}, List);
+  static constexpr variant_set variants = variants_for(load, OwnPolicy, Arch);
+  static constexpr table_format format = format_for<Signature, F>(List);
+
+  template <int I = 0>
+  static const void* find(int index, int size_class) {
+    if constexpr (I + 1 < variants.size) {
+      if (index > I) return find<I + 1>(index, size_class);
+    }
+    return with_table<tile_kernels>(size_class, []<class Table>(type_tag<Table>) {
+      constexpr kernel_variant v = variants.member[I];
+      using shape = variant<load.lane_elements(v.vector_bytes), v.vectors, v.shifted, v.load>;
+      if constexpr (v.load == load_method::table) {
+        return reinterpret_cast<const void*>(&lookup_kernel<shape, Table>);
+      } else {
+        return reinterpret_cast<const void*>(&tile_kernel<shape, Signature, Table, F, v.persistent>);
+      }
+    });
+  }
+
+  static runtime_launcher launcher_for(cudaStream_t stream, int device, const F& f) {
+    static per_device code_archs;
+    runtime_launcher kernels;
+    kernels.variants = &variants;
+    kernels.kernel_for = &find<>;
+    kernels.functor = &f;
+    kernels.stream = stream;
+    kernels.gpu = card_of(device);
+    // nvcc builds for sm_75 by default, whatever the card; such code lacks the wait that a dependent launch needs.
+    kernels.built_for = static_cast<int>(
+        code_archs.get(device, [] { return attributes_of(find(0, format.smallest_class)).ptxVersion; }));
+    return kernels;
+  }
+};
+
+template <class Signature, bool List>
+struct item_kernels {
+  static constexpr table_format format = format_for<Signature, identity_fn>(List);
+
+  static const void* find(int /*index*/, int size_class) {
+    return with_table<item_kernels>(size_class, []<class Table>(type_tag<Table>) {
+      return reinterpret_cast<const void*>(&item_kernel<Signature, Table, identity_fn>);
+    });
+  }
+};
+
+}  // namespace eachwise::detail

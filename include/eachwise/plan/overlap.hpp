@@ -1,0 +1,132 @@
+// Finds the items of a list that share memory, so that a call gives what a loop over its items would give.
+#pragma once
+
+#include <algorithm>
+#include <cstring>
+#include <map>
+#include <vector>
+
+#include "job.hpp"
+
+namespace eachwise::detail {
+
+/// The bytes that one operand of one item touches.
+struct footprint {
+  u64 begin, end;
+  u32 item;
+  u32 written;  ///< not a bool, so that there is no padding and footprints compare as bytes
+
+  [[nodiscard]] bool conflicts_with(const footprint& other) const {
+    return (written | other.written) != 0 && begin < other.end && other.begin < end;
+  }
+};
+
+struct sharing {
+  std::vector<u32> breaks;   ///< items that must wait for those before them to finish
+  std::vector<u32> tangled;  ///< items with an output that overlaps another of their own operands
+};
+
+/// Disjoint address ranges.
+class range_set {
+ public:
+  [[nodiscard]] bool touches(const footprint& f) const {
+    const auto after = begin_by_end_.upper_bound(f.begin);
+    return after != begin_by_end_.end() && after->second < f.end;
+  }
+
+  void add(const footprint& f) {
+    u64 begin = f.begin;
+    u64 end = f.end;
+    for (auto it = begin_by_end_.upper_bound(begin); it != begin_by_end_.end() && it->second < end;) {
+      begin = std::min(begin, it->second);
+      end = std::max(end, it->first);
+      it = begin_by_end_.erase(it);
+    }
+    begin_by_end_.emplace(end, begin);
+  }
+
+ private:
+  std::map<u64, u64> begin_by_end_;
+};
+
+inline bool any_conflict(std::span<const footprint> footprints) {
+  std::vector<footprint> sorted(footprints.begin(), footprints.end());
+  std::sort(sorted.begin(), sorted.end(), [](const footprint& a, const footprint& b) { return a.begin < b.begin; });
+  u64 touched_to = 0;
+  u64 written_to = 0;
+  for (const footprint& f : sorted) {
+    if (f.begin < (f.written != 0 ? touched_to : written_to)) return true;
+    touched_to = std::max(touched_to, f.end);
+    if (f.written != 0) written_to = std::max(written_to, f.end);
+  }
+  return false;
+}
+
+/// The footprints are in the order of their items, and none is empty.
+inline sharing analyze_sharing(std::span<const footprint> footprints) {
+  sharing found;
+  if (!any_conflict(footprints)) return found;
+  range_set read;
+  range_set written;
+  for (std::size_t first = 0, last = 0; first < footprints.size(); first = last) {
+    const u32 item = footprints[first].item;
+    bool waits = false;
+    bool tangled = false;
+    for (; last < footprints.size() && footprints[last].item == item; ++last) {
+      const footprint& f = footprints[last];
+      waits = waits || written.touches(f) || (f.written != 0 && read.touches(f));
+      for (std::size_t k = first; k < last; ++k) tangled = tangled || f.conflicts_with(footprints[k]);
+    }
+    if (tangled) found.tangled.push_back(item);
+    if (waits) {
+      found.breaks.push_back(item);
+      read = written = {};
+    }
+    for (std::size_t k = first; k < last; ++k) (footprints[k].written != 0 ? written : read).add(footprints[k]);
+  }
+  return found;
+}
+
+/// Sorting the addresses costs more than the launch, and a training loop passes the same few lists again and again.
+class sharing_memo {
+ public:
+  sharing find(std::span<const footprint> footprints) {
+    if (footprints.size() < smallest_kept) return analyze_sharing(footprints);
+    const std::size_t bytes = footprints.size_bytes();
+    for (const entry& known : entries_) {
+      if (known.footprints.size() == footprints.size() && known.first_address == footprints[0].begin &&
+          std::memcmp(known.footprints.data(), footprints.data(), bytes) == 0) {
+        return known.verdict;
+      }
+    }
+    sharing verdict = analyze_sharing(footprints);
+    if (bytes > most_bytes) return verdict;
+    while (entries_.size() == most_entries || bytes_ + bytes > most_bytes) {
+      bytes_ -= entries_.front().footprints.size() * sizeof(footprint);
+      entries_.erase(entries_.begin());
+    }
+    bytes_ += bytes;
+    entries_.push_back({footprints[0].begin, {footprints.begin(), footprints.end()}, verdict});
+    return verdict;
+  }
+
+ private:
+  static constexpr std::size_t smallest_kept = 16;
+  static constexpr std::size_t most_entries = 128;
+  static constexpr std::size_t most_bytes = std::size_t{16} << 20;
+
+  struct entry {
+    u64 first_address;
+    std::vector<footprint> footprints;
+    sharing verdict;
+  };
+  std::vector<entry> entries_;
+  std::size_t bytes_ = 0;
+};
+
+inline sharing find_sharing(std::span<const footprint> footprints) {
+  thread_local sharing_memo memo;
+  return memo.find(footprints);
+}
+
+}  // namespace eachwise::detail

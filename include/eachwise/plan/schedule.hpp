@@ -1,0 +1,192 @@
+// From a job and a policy to kernel launches. The C++ calls, the JIT and the CPU evaluator each supply a `launcher`.
+#pragma once
+
+#include <vector>
+
+#include "../device/staging.hpp"
+#include "extents.hpp"
+#include "table_writer.hpp"
+#include "tuning.hpp"
+
+namespace eachwise::detail {
+
+/// The run-time form of `variant`.
+struct kernel_variant {
+  int vector_bytes = 16;
+  int vectors = 1;
+  bool shifted = false;
+  load_method load = load_method::vectors;
+  bool persistent = false;
+
+  bool operator==(const kernel_variant&) const = default;
+  [[nodiscard]] constexpr bool staged() const { return load == load_method::async || load == load_method::bulk; }
+};
+
+struct launch {
+  kernel_variant variant;
+  int size_class = 0;
+  const table_header* table = nullptr;
+  u32 warps = 0;  ///< that the tiles need in all
+  u32 threads = 0;
+  u32 shared_bytes = 0;
+  bool dependent = false;
+
+  [[nodiscard]] u32 blocks() const { return static_cast<u32>(divide_up(warps, threads / 32)); }
+};
+
+/// A launcher supplies kernels.
+class launcher {
+ public:
+  /// The variant closest to the wanted one that there is a kernel for. It keeps `shifted`.
+  [[nodiscard]] virtual kernel_variant nearest(const kernel_variant& wanted) const { return wanted; }
+  virtual void start(const launch& kernel) = 0;
+
+ protected:
+  ~launcher() = default;
+};
+
+/// A reduction leaves at most this many partial results, and two more for each item.
+inline constexpr u64 most_partials = 8192;
+
+/// A job, cut into tiles.
+class schedule {
+ public:
+  schedule(const job& work, const workload& load, const policy& chosen, const card& gpu, const launcher& kernels)
+      : work_(work), gpu_(gpu), reduces_(load.reduces), dependent_(chosen.dependent_launch), threads_(chosen.threads) {
+    kernel_variant wanted{chosen.vector_bytes, chosen.vectors, false, chosen.load, chosen.persistent};
+    variant_ = kernels.nearest(wanted);
+    const int lane_elements = load.lane_elements(variant_.vector_bytes);
+
+    extent_finder extents(work, lane_elements, variant_.staged());
+    entries_.reserve(work.sizes.size());
+    u64 elements = 0;
+    for (std::size_t i = 0; i < work.sizes.size(); ++i) {
+      elements += work.sizes[i];
+      if (work.sizes[i] != 0 || reduces_) entries_.push_back({extents.of(i), static_cast<u32>(i), 0});
+    }
+    wanted.shifted = extents.shifted();
+    if (wanted.shifted) variant_ = kernels.nearest(wanted);
+
+    if (variant_.load == load_method::table) threads_ = lookup_threads;
+    if (variant_.load == load_method::table && chosen.persistent) steps_ = 2;  // TEMPORARY
+    if (variant_.staged()) fit_stage(chosen.vectors, lane_elements);
+    if (reduces_) fit_reduction(elements, lane_elements);
+    count_tiles(lane_elements);
+  }
+
+  [[nodiscard]] const kernel_variant& variant() const { return variant_; }
+  [[nodiscard]] u64 tiles() const { return tiles_; }
+
+  /// Launches the tiles. Each item in `breaks` starts a launch that waits for those before it.
+  void launch_tiles(launcher& kernels, const table_format& format, std::span<const u32> breaks = {}) const {
+    table_writer writer(work_, format);
+    u32 tiles_before = 0;
+    std::size_t first = 0;
+    for (std::size_t run = 0; run <= breaks.size(); ++run) {
+      std::size_t end = run < breaks.size() ? first : entries_.size();
+      while (end < entries_.size() && entries_[end].item < breaks[run]) ++end;
+      for (bool follows = false; first < end;) {
+        first += writer.write({entries_.data() + first, end - first});
+        table_header& table = writer.table();
+        if (table.tiles == 0) continue;
+        const u32 warps = reduces_ ? table.tiles * (threads_ / 32) : table.tiles;
+        const bool may_overlap = dependent_ && variant_.load != load_method::table && knob[1] == 0;
+        const bool early = knob[0] == 0 ? fits_at_once(warps) : knob[0] == 1;
+        table.steps = steps_;
+        table.tiles_before = tiles_before;
+        table.flags =
+            (follows && may_overlap ? overlaps_last : 0) | (early || (first < end && may_overlap) ? release_early : 0);
+        kernels.start(
+            {variant_, writer.size_class(), &table, warps, threads_, threads_ / 32 * warp_shared_bytes_, dependent_});
+        tiles_before += table.tiles;
+        follows = true;
+      }
+      first = end;
+    }
+  }
+
+  /// A reduction's items, each with the number of its partial results.
+  [[nodiscard]] std::span<const table_entry> entries() const { return entries_; }
+
+ private:
+  /// Blocks of the next kernel that are let in early sit waiting on the multiprocessors. That is free only when this
+  /// kernel leaves room for them.
+  [[nodiscard]] bool fits_at_once(u32 warps) const {
+    return u64{warps} * 32 <= u64{1} * gpu_.multiprocessors * row_for(gpu_.arch).threads_per_sm;
+  }
+
+  void fit_stage(int vectors, int lane_elements) {
+    constexpr u32 default_shared_bytes = 48 << 10;
+    const auto bytes_for = [&](u32 steps) {
+      u32 bytes = stage_barrier_bytes;
+      for (const operand& array : work_.operands) {
+        if (array.is_array() && !array.written)
+          bytes += stage_bytes(steps * 32 * variant_.vectors * lane_elements, array.element_bytes);
+      }
+      return bytes;
+    };
+    for (steps_ = vectors / variant_.vectors; steps_ > 1 && bytes_for(steps_) > default_shared_bytes;) steps_ /= 2;
+    warp_shared_bytes_ = bytes_for(steps_);
+    while (threads_ > 32 && threads_ / 32 * warp_shared_bytes_ > default_shared_bytes) threads_ -= 32;
+  }
+
+  /// A reduction's tile is a power of two, so the block is one too; of a size that any kernel can be launched with.
+  void fit_reduction(u64 elements, int lane_elements) {
+    const u64 warp_elements = u64{32} * variant_.vectors * lane_elements;
+    const u64 mean = entries_.empty() ? 0 : elements / entries_.size();
+    u32 threads = 32;
+    while (threads < 256 && 2 * threads <= threads_ && threads / 32 * warp_elements < mean) threads *= 2;
+    threads_ = threads;
+    const u64 step = threads / 32 * warp_elements;
+    const u64 most = knob[2] != 0 ? knob[2] : most_partials;
+    while (steps_ * step < 256 || (steps_ * step * most < elements && steps_ * step < (u64{1} << 30))) steps_ *= 2;
+  }
+
+  void count_tiles(int lane_elements) {
+    const u32 steps = variant_.load == load_method::table ? 1 : steps_;  // TEMPORARY
+    const u64 tile_vectors = u64{steps} * (reduces_ ? threads_ : 32) * variant_.vectors;
+    const int vector_shift = __builtin_ctzll(tile_vectors);
+    const int loose_shift = vector_shift + __builtin_ctz(lane_elements);
+    const auto shift_up = [](u64 n, int shift) { return (n + (u64{1} << shift) - 1) >> shift; };
+    for (table_entry& entry : entries_) {
+      const u64 tiles = shift_up(entry.shape.vectors(), vector_shift) + shift_up(entry.shape.loose(), loose_shift);
+      if (tiles > table_writer::max_tiles) {
+        fail("eachwise: item ", entry.item, " has ", work_.sizes[entry.item],
+             " elements, more than one launch can cover; split it");
+      }
+      entry.tiles = static_cast<u32>(tiles);
+      tiles_ += tiles;
+    }
+  }
+
+  const job& work_;
+  card gpu_;
+  bool reduces_;
+  bool dependent_;
+  u32 threads_;
+  u32 steps_ = 1;
+  u32 warp_shared_bytes_ = 0;
+  u64 tiles_ = 0;
+  kernel_variant variant_;
+  std::vector<table_entry> entries_;
+};
+
+/// Launches `item_kernel` with a block for each entry, whose `tiles` counts its partial results.
+inline void launch_items(launcher& kernels, const job& work, std::span<const table_entry> entries,
+                         const table_format& format, bool dependent) {
+  u32 most = 0;
+  for (const table_entry& entry : entries) most = entry.tiles > most ? entry.tiles : most;
+  u32 threads = 32;
+  while (threads < 1024 && 4 * threads < most) threads *= 2;
+
+  table_writer writer(work, format);
+  for (u32 tiles_before = 0; !entries.empty(); tiles_before += writer.table().tiles) {
+    entries = entries.subspan(writer.write(entries));
+    table_header& table = writer.table();
+    table.tiles_before = tiles_before;
+    table.flags = release_early;
+    kernels.start({{}, writer.size_class(), &table, table.items * (threads / 32), threads, 0, dependent});
+  }
+}
+
+}  // namespace eachwise::detail

@@ -1,0 +1,126 @@
+// Picks the policy for a call. docs/tuning.md has the measurements behind the numbers.
+#pragma once
+
+#include <string>
+
+#include "../device/policy.hpp"
+#include "../device/tile_table.hpp"
+#include "error.hpp"
+
+namespace eachwise {
+
+inline std::string to_string(const policy& p) {
+  constexpr const char* loads[] = {"vectors", "async", "bulk", "table"};
+  const auto load = static_cast<unsigned>(p.load);
+  return detail::concat("policy{threads=", p.threads, ", vectors=", p.vectors, ", vector_bytes=", p.vector_bytes,
+                        ", load=", load < 4 ? loads[load] : "?", ", persistent=", p.persistent ? "true" : "false",
+                        ", dependent_launch=", p.dependent_launch ? "true" : "false", "}");
+}
+
+template <class Char, class Traits>
+std::basic_ostream<Char, Traits>& operator<<(std::basic_ostream<Char, Traits>& stream, const policy& p) {
+  return stream << to_string(p).c_str();
+}
+
+namespace detail {
+
+inline int knob[8] = {};  // TEMPORARY
+
+inline void check_policy(const char* function, const policy& p) {
+  const auto refuse = [&](const char* rule) { fail(function, ": ", to_string(p), " is invalid: ", rule); };
+  if (p.threads < 32 || p.threads > 1024 || p.threads % 32 != 0) refuse("threads must be a multiple of 32, up to 1024");
+  if (p.vectors != 1 && p.vectors != 2 && p.vectors != 4 && p.vectors != 8) refuse("vectors must be 1, 2, 4 or 8");
+  if (p.vector_bytes != 16 && p.vector_bytes != 32) refuse("vector_bytes must be 16 or 32");
+  if (p.load < load_method::vectors || p.load > load_method::table) refuse("load must be one of ew::load_method");
+}
+
+struct card {
+  int arch = 0;  ///< 90 for sm_90
+  int multiprocessors = 0;
+  int shared_bytes = 0;  ///< the most that a block may have
+};
+
+struct tuning_row {
+  int arch;
+  int threads_per_sm;
+  int bytes_in_flight;  ///< of loads, for each multiprocessor, to cover the latency of memory
+  int vector_bytes;
+  bool measured;  ///< or derived from the card's bandwidth and latency
+};
+
+inline constexpr tuning_row tuning_rows[] = {
+    {75, 1024, 12 << 10, 16, false},  {80, 2048, 16 << 10, 16, false},  {86, 1536, 16 << 10, 16, false},
+    {89, 1536, 16 << 10, 16, false},  {90, 2048, 48 << 10, 16, true},   {100, 2048, 64 << 10, 32, false},
+    {110, 1536, 16 << 10, 16, false}, {120, 1536, 24 << 10, 16, false},
+};
+
+/// The row of the newest architecture that is no newer than the given one.
+constexpr tuning_row row_for(int arch) {
+  tuning_row found = tuning_rows[0];
+  for (const tuning_row& row : tuning_rows) found = row.arch <= arch ? row : found;
+  return found;
+}
+
+/// What a policy depends on, short of the card and the size. All of it follows from types.
+struct workload {
+  int input_bytes = 0;       ///< of one element of every input array
+  int widest = 0;            ///< the largest power of two that divides an array's element size
+  int largest = 1;           ///< element size
+  int narrowest_input = 16;  ///< the smallest such power of two among the input arrays
+  bool scattered = false;    ///< an output is an iterator, so a thread's neighbours should be other threads'
+  bool costly = false;
+  bool tabulable = false;
+  bool reduces = false;
+  bool list = false;
+
+  constexpr void add_array(int element_bytes, bool written) {
+    const int unit = power_of_two_in(element_bytes, 32);
+    if (!written) input_bytes += element_bytes;
+    if (!written && unit < narrowest_input) narrowest_input = unit;
+    if (unit > widest) widest = unit;
+    if (element_bytes > largest) largest = element_bytes;
+  }
+
+  /// The widest operand moves a whole vector, and narrower ones part of one: every access of a warp stays contiguous.
+  [[nodiscard]] constexpr int lane_elements(int vector_bytes) const {
+    int elements = scattered || widest == 0 || widest > vector_bytes ? 1 : vector_bytes / widest;
+    while (elements > 1 && elements * largest > 4 * vector_bytes) elements /= 2;
+    return elements;
+  }
+
+  /// The vectors that each thread needs in flight on a full multiprocessor.
+  [[nodiscard]] constexpr int vectors_for(const tuning_row& row, int vector_bytes) const {
+    const int bytes = lane_elements(vector_bytes) * input_bytes;
+    int vectors = bytes == 0 ? 2 : 1;
+    while (vectors < 4 && bytes != 0 && vectors * bytes * row.threads_per_sm < row.bytes_in_flight) vectors *= 2;
+    // A thread that is computing has no loads in flight.
+    if ((costly || reduces) && vectors < 4 && bytes <= 2 * vector_bytes) vectors *= 2;
+    return vectors;
+  }
+
+  /// A default call compiles kernels for one vector and for this many, whatever card it later meets.
+  [[nodiscard]] constexpr int most_vectors(int vector_bytes) const {
+    return vectors_for(row_for(vector_bytes == 32 ? 100 : 90), vector_bytes);
+  }
+};
+
+/// Below this, filling and copying a table costs more than it saves.
+inline constexpr u64 fewest_elements_for_table = u64{1} << 24;
+
+/// `built_for` is the architecture of the kernel's code, which may be older than the card's.
+inline policy pick_policy(const card& gpu, int built_for, const workload& load, u64 elements) {
+  const tuning_row row = row_for(gpu.arch);
+  policy p;
+  p.vector_bytes = built_for >= 100 ? row.vector_bytes : 16;
+  const u64 one_wave = u64{1} * gpu.multiprocessors * row.threads_per_sm * load.lane_elements(p.vector_bytes);
+  const bool deep = load.list || load.reduces || (elements > one_wave && load.vectors_for(row, p.vector_bytes) > 1);
+  p.vectors = deep ? load.most_vectors(p.vector_bytes) : 1;
+  p.dependent_launch = built_for >= 90;
+  if (load.tabulable && elements >= fewest_elements_for_table && gpu.shared_bytes >= int{sizeof(lookup_table)}) {
+    p.load = load_method::table;
+  }
+  return p;
+}
+
+}  // namespace detail
+}  // namespace eachwise

@@ -1,0 +1,105 @@
+// Reductions.
+#pragma once
+
+#include "transform.cuh"
+
+namespace eachwise {
+namespace detail {
+
+/// The accumulator of a built-in op. The host cannot ask a map what it returns, so this follows from the arrays: the
+/// result's type, or float at least, widened by any input of the result's kind.
+template <class Op, class F, class Result, class... In>
+constexpr auto accumulator_for() {
+  using first = own_t<std::tuple_element_t<0, std::tuple<In..., void>>>;
+  using result = choose_t<number<Result>, Result, first>;
+  if constexpr ((marks_of<Op> & mark_packed) != 0 && half_float<first>) {
+    return type_tag<first>{};
+  } else if constexpr (!number<result>) {
+    static_assert(never<Op>, "eachwise: only numbers have a built-in identity: write ew::reducer(op, identity)");
+  } else if constexpr (same<F, identity_fn>) {
+    return promote<result, choose_t<number<In>, In, bool>...>();
+  } else if constexpr (whole<result>) {
+    return promote<result, choose_t<integer<In> && integer<result>, In, bool>...>();
+  } else {
+    return promote<result, choose_t<one_of<own_t<In>, double, complex<double>>, double, bool>...>();
+  }
+}
+
+template <bool List, bool PerItem, class Target, class Reducer, class F, class... In, class Results>
+void run_reduce(const call_names& names, const Target& target, std::span<const i64> sizes, const Reducer& reducer,
+                const F& map, const std::tuple<In...>& ins, const Results& results) {
+  using result = typename Results::type::element;
+  const auto run_with = [&](const auto& resolved) {
+    run_reduce<List, PerItem>(names, target, sizes, resolved, map, ins, results);
+  };
+  if constexpr (same<Reducer, norm_order>) {
+    using real = choose_t<(one_of<own_t<result>, double, complex<double>> || ... ||
+                           one_of<own_t<typename In::type::element>, double, complex<double>>),
+                          double, float>;
+    if (reducer.p != reducer.p) fail(names.function, ": the order of the norm is NaN");
+    reducer.p == 2 ? run_with(euclidean_norm<real>{}) : run_with(power_norm<real>(static_cast<real>(reducer.p)));
+  } else if constexpr (has_identity<unmarked_t<Reducer>>) {
+    run_with(
+        builtin_reducer<typename decltype(accumulator_for<Reducer, F, result, typename In::type::element...>())::type>(
+            reducer));
+  } else if constexpr (requires { reducer.op, reducer.identity, reducer.finish; }) {
+    std::apply(
+        [&](const In&... in) {
+          const operand operands[] = {in.erased()..., {}};
+          check_sizes_and_addresses(names, {sizes, operands});
+        },
+        ins);
+    if constexpr (same<Target, cpu_target>) {
+      host_reduce(sizes, reducer, map, ins, results, !PerItem);
+    } else {
+      gpu_reduce<List, PerItem>(target, sizes, reducer, map, ins, results);
+    }
+  } else {
+    static_assert(never<Reducer>,
+                  "eachwise: a reducer is ew::add, ew::mul, ew::minimum, ew::maximum, ew::any, ew::all, ew::norm(p) or "
+                  "ew::reducer(op, identity)");
+  }
+}
+
+template <class Result>
+auto result_source(const char* function, const Result& result) {
+  const auto source = output_source(result);
+  if constexpr (is_array_out<plain_t<decltype(source)>>) {
+    if (source.data == nullptr) fail(function, ": the result is a null pointer");
+  }
+  return source;
+}
+
+}  // namespace detail
+
+/// *result = the reduction of map(inputs[i]...) for i below n; the reducer's identity if n is 0.
+template <class Where, class... In, class Result, class Reducer, class F = detail::identity_fn>
+void transform_reduce(const Where& where, long long n, const detail::in_arguments<In...>& inputs, Result result,
+                      Reducer reducer, F map = {}) {
+  const detail::call_names names{"transform_reduce", sizeof...(In), false};
+  detail::run_reduce<false, false>(names, detail::target_of(names.function, where), {&n, 1}, reducer, map,
+                                   detail::single_inputs(inputs),
+                                   detail::shared(detail::result_source(names.function, result)));
+}
+
+/// results[k] = the reduction of item k; or, given `total(result)`, that of all items together.
+template <class Where, class Sizes, class... In, class Results, class Reducer, class F = detail::identity_fn>
+void transform_reduce_each(const Where& where, const Sizes& sizes, const detail::in_arguments<In...>& inputs,
+                           Results results, Reducer reducer, F map = {}) {
+  const detail::call_names names{"transform_reduce_each", sizeof...(In), true};
+  const auto target = detail::target_of(names.function, where);
+  const std::vector<long long> lengths = detail::read_sizes(names.function, sizes);
+  const auto ins = detail::all_list_sources<false>(names, lengths.size(), inputs.all);
+  if constexpr (requires { results.result; }) {
+    detail::run_reduce<true, false>(names, target, lengths, reducer, map, ins,
+                                    detail::shared(detail::result_source(names.function, results.result)));
+  } else if (!lengths.empty()) {
+    detail::sources<decltype(detail::result_source(names.function, results)), false> each;
+    each.held.reserve(lengths.size());
+    for (std::size_t k = 0; k < lengths.size(); ++k)
+      each.held.push_back(detail::result_source(names.function, results + k));
+    detail::run_reduce<true, true>(names, target, lengths, reducer, map, ins, each);
+  }
+}
+
+}  // namespace eachwise

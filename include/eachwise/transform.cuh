@@ -1,0 +1,101 @@
+// Elementwise calls.
+#pragma once
+
+#include "plan/overlap.hpp"
+#include "target.cuh"
+
+namespace eachwise {
+namespace detail {
+
+/// Refuses an item that overlaps itself, and gives the items that must wait for earlier ones.
+inline std::vector<u32> order_items(const call_names& names, const job& work) {
+  struct distinct_array {
+    operand array;
+    bool written;
+  };
+  std::vector<distinct_array> arrays(work.operands.size());
+  bool written_twice = false;
+  for (std::size_t k = 0; k < arrays.size(); ++k) {
+    distinct_array& twin = arrays[work.first_twin(k)];
+    written_twice = written_twice || twin.written;
+    twin = {work.operands[k], work.operands[k].written};
+  }
+  std::vector<footprint> footprints;
+  footprints.reserve(arrays.size() * work.sizes.size());
+  for (u32 i = 0; i < work.sizes.size(); ++i) {
+    if (work.sizes[i] == 0) continue;
+    if (written_twice) check_own_overlap(names, work, i);
+    for (const auto& [array, written] : arrays) {
+      if (!array.is_array()) continue;
+      footprints.push_back({array.address(i), array.address(i) + work.sizes[i] * array.element_bytes, i, written});
+    }
+  }
+  sharing found = find_sharing(footprints);
+  for (const u32 item : found.tangled) check_own_overlap(names, work, item);
+  return std::move(found.breaks);
+}
+
+template <bool List, class Target, class F, class... In, class... Out>
+void run_transform(const call_names& names, [[maybe_unused]] const Target& target, std::span<const i64> sizes,
+                   const F& f, const std::tuple<In...>& ins, const std::tuple<Out...>& outs) {
+  [&]<int... I, int... K>(indices<I...>, indices<K...>) {
+    const operand operands[] = {std::get<I>(ins).erased()..., std::get<K>(outs).erased()...};
+    const job work{sizes, operands};
+    check_sizes_and_addresses(names, work);
+    std::vector<u32> breaks;
+    if constexpr (List) {
+      breaks = order_items(names, work);
+    } else {
+      check_own_overlap(names, work, 0);
+    }
+    if constexpr (same<Target, cpu_target>) {
+      host_transform(sizes, f, ins, outs);
+    } else {
+      gpu_transform<List>(target, work, breaks, f, type_list<typename In::type...>{},
+                          type_list<typename Out::type...>{});
+    }
+  }(indices_below<sizeof...(In)>{}, indices_below<sizeof...(Out)>{});
+}
+
+template <bool Output, class... A>
+auto all_list_sources(const call_names& names, std::size_t items, const std::tuple<A...>& lists) {
+  [[maybe_unused]] std::size_t k = Output ? names.inputs : 0;
+  return std::apply(
+      [&](const auto&... list) {
+        // Braces, so that the operands are numbered from left to right.
+        return std::tuple<decltype(list_sources<Output>(names, k, items, list))...>{
+            list_sources<Output>(names, k++, items, list)...};
+      },
+      lists);
+}
+
+template <class... A>
+auto single_inputs(const in_arguments<A...>& inputs) {
+  return std::apply([](const auto&... a) { return std::make_tuple(shared(input_source(a))...); }, inputs.all);
+}
+
+}  // namespace detail
+
+/// outputs[i] = f(inputs[i]...) for i below n. For several outputs, f returns a cuda::std::tuple.
+template <class Where, class... In, class... Out, class F>
+void transform(const Where& where, long long n, const detail::in_arguments<In...>& inputs,
+               const detail::out_arguments<Out...>& outputs, F f) {
+  const detail::call_names names{"transform", sizeof...(In), false};
+  detail::run_transform<false>(
+      names, detail::target_of(names.function, where), {&n, 1}, f, detail::single_inputs(inputs),
+      std::apply([](const auto&... a) { return std::make_tuple(detail::shared(detail::output_source(a))...); },
+                 outputs.all));
+}
+
+/// What a loop of `transform` over the items would give, in one launch for as many as fit in a tile table.
+template <class Where, class Sizes, class... In, class... Out, class F>
+void transform_each(const Where& where, const Sizes& sizes, const detail::in_arguments<In...>& inputs,
+                    const detail::out_arguments<Out...>& outputs, F f) {
+  const detail::call_names names{"transform_each", sizeof...(In), true};
+  const std::vector<long long> lengths = detail::read_sizes(names.function, sizes);
+  const auto ins = detail::all_list_sources<false>(names, lengths.size(), inputs.all);
+  const auto outs = detail::all_list_sources<true>(names, lengths.size(), outputs.all);
+  detail::run_transform<true>(names, detail::target_of(names.function, where), lengths, f, ins, outs);
+}
+
+}  // namespace eachwise
