@@ -17,18 +17,34 @@ EACHWISE_DEVICE void release_next_kernel() {
 #endif
 }
 
+/// Drops this multiprocessor's cached copies of global memory, as the wait does.
+EACHWISE_DEVICE void drop_cached_lines() {
+#if EACHWISE_ARCH >= 900 && __CUDACC_VER_MAJOR__ >= 13
+  asm volatile("fence.acquire.gpu;" ::: "memory");
+#elif EACHWISE_ARCH >= 900
+  asm volatile("fence.acq_rel.gpu;" ::: "memory");
+#endif
+}
+
 /// Every thread calls this before it touches global memory, even one with nothing to do.
 ///
 /// A launch that overlaps the last does not wait here. It cannot start before every block of that launch has
-/// released it, and each does so only after its own wait, so all work from before the call is complete.
-EACHWISE_DEVICE void enter_kernel(const table_header& header) {
-  if ((header.flags & overlaps_last) == 0) wait_for_previous_kernel();
-  if ((header.flags & release_early) != 0) release_next_kernel();
+/// released it, and each does so only after its own wait, so all work from before the call is complete. But it may
+/// run on a multiprocessor where no block has waited, and whose cache is older than that work.
+template <bool Single>
+EACHWISE_DEVICE void enter_kernel(const table_reader<Single>& table) {
+  if (!Single && (table.header.flags & overlaps_last) != 0) {
+    drop_cached_lines();
+  } else {
+    wait_for_previous_kernel();
+  }
+  if ((table.header.flags & release_early) != 0) release_next_kernel();
 }
 
 /// An overlapping launch ends after the one before it, so that waiting for the last launch waits for the whole call.
-EACHWISE_DEVICE void leave_kernel(const table_header& header) {
-  if ((header.flags & overlaps_last) != 0 && blockIdx.x == gridDim.x - 1) wait_for_previous_kernel();
+template <bool Single>
+EACHWISE_DEVICE void leave_kernel(const table_reader<Single>& table) {
+  if (!Single && (table.header.flags & overlaps_last) != 0 && blockIdx.x == gridDim.x - 1) wait_for_previous_kernel();
 }
 
 }  // namespace eachwise::detail

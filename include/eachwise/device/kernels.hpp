@@ -16,6 +16,15 @@ using argument_t = decltype(argument<Packed>(some<opened_t<Source>>().fetch_one(
 
 EACHWISE_DEVICE bool is_skipped(const table_header& header) { return header.skip != nullptr && *header.skip != 0; }
 
+/// The compiler cannot tell where an address from a table points, and would use slower generic loads and stores.
+template <class Source>
+EACHWISE_DEVICE Source in_global_memory(Source source) {
+  if constexpr (requires { source.data; }) {
+    source.data = static_cast<decltype(source.data)>(__cvta_global_to_generic(reinterpret_cast<u64>(source.data)));
+  }
+  return source;
+}
+
 template <class Variant, class Signature, class Ins = typename Signature::ins, class Outs = typename Signature::outs,
           class InIndices = indices_below<Signature::inputs>, class OutIndices = indices_below<Signature::outputs>>
 struct table_walker;
@@ -38,14 +47,13 @@ struct table_walker<Variant, Signature, type_list<In...>, type_list<Out...>, ind
                                    type_list<opened_t<Out>...>, indices<K...>>;
         runner::run(f, item, at.tile, stepped ? table.header.steps : 1, table.header.tiles_before + tile, in.open()...,
                     out.open()...);
-      }(Signature::template read<In, I>(table, at.item)...,
-        Signature::template read<Out, Signature::inputs + K>(table, at.item)...);
+      }(in_global_memory(Signature::template read<In, I>(table, at.item))...,
+        in_global_memory(Signature::template read<Out, Signature::inputs + K>(table, at.item))...);
     }
   }
 };
 
-/// Equal across a warp, and known to the compiler to be, which moves the search to the uniform datapath.
-EACHWISE_DEVICE u32 warp_in_grid() { return blockIdx.x * (blockDim.x / 32) + __shfl_sync(~0U, threadIdx.x / 32, 0); }
+EACHWISE_DEVICE u32 warp_in_grid() { return blockIdx.x * (blockDim.x / 32) + threadIdx.x / 32; }
 
 /// Transforms, and the first step of reductions.
 template <class Variant, class Signature, class Table, class F, bool Persistent = false>
@@ -53,7 +61,7 @@ __global__ void tile_kernel(const __grid_constant__ Table table, F f) {
   using walker = table_walker<Variant, Signature>;
   const table_reader<Table::single> reader{table.header};
   const auto enter = [&] {
-    enter_kernel(table.header);
+    enter_kernel(reader);
     return !is_skipped(table.header);
   };
   u32 tile = Signature::reduces ? blockIdx.x : warp_in_grid();
@@ -62,12 +70,10 @@ __global__ void tile_kernel(const __grid_constant__ Table table, F f) {
     if (enter()) {
       for (; tile < table.header.tiles; tile += stride) walker::run(reader, tile, f, [] { return true; });
     }
-  } else if (tile < table.header.tiles) {
-    walker::run(reader, tile, f, enter);
   } else {
-    enter_kernel(table.header);
+    walker::run(reader, tile, f, enter);
   }
-  leave_kernel(table.header);
+  leave_kernel(reader);
 }
 
 /// A reduction's result, as an input of `item_kernel`.
@@ -123,12 +129,12 @@ EACHWISE_DEVICE void run_item(type_list<In...> /*ins*/, type_list<Out...> /*outs
 /// The second step of reductions: a block adds up an item's partial results, and one thread applies f to them.
 template <class Signature, class Table, class F>
 __global__ void item_kernel(const __grid_constant__ Table table, F f) {
-  enter_kernel(table.header);
+  const table_reader<Table::single> reader{table.header};
+  enter_kernel(reader);
   if (!is_skipped(table.header)) {
     run_item<Signature>(typename Signature::ins{}, typename Signature::outs{}, indices_below<Signature::inputs>{},
-                        indices_below<Signature::outputs>{}, table_reader<Table::single>{table.header}, f);
+                        indices_below<Signature::outputs>{}, reader, f);
   }
-  leave_kernel(table.header);
 }
 
 }  // namespace eachwise::detail

@@ -35,7 +35,8 @@ __global__ void __launch_bounds__(lookup_threads, 1)
     lookup_kernel(const __grid_constant__ Table table, lookup_table* lookup) {
   using walker = table_walker<Variant, signature<type_list<array_in<u16>>, type_list<array_out<u16>>>>;
   extern __shared__ aligned_words<4> eachwise_shared[];
-  enter_kernel(table.header);
+  const table_reader<Table::single> reader{table.header};
+  enter_kernel(reader);
   if (is_skipped(table.header)) return;
   const auto* from = reinterpret_cast<const aligned_words<4>*>(lookup->result);
   EACHWISE_UNROLL
@@ -51,7 +52,7 @@ __global__ void __launch_bounds__(lookup_threads, 1)
     // the call's next launch.
     u32 next = tile;
     if (table.header.steps == 1 && threadIdx.x % 32 == 0) next = atomicInc(&lookup->tiles_taken, tiles - 1);
-    walker::run(table_reader<Table::single>{table.header}, tile, f, [] { return true; });
+    walker::run(reader, tile, f, [] { return true; });
     tile = warps + __shfl_sync(~0U, next, 0);
   }
 }

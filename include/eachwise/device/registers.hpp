@@ -57,20 +57,31 @@ EACHWISE_FN void load_words(u32* to, const u8* from) {
   for (int i = 0; i < Words; ++i) to[i] = words.word[i];
 }
 
+/// In PTX, since nvcc splits the assignment of a vector into one store a word.
 template <int Words>
 EACHWISE_FN void store_words(u8* to, const u32* from) {
-#if EACHWISE_ARCH >= 1000
-  if constexpr (Words == 8) {
-    asm volatile("st.global.v8.b32 [%8], {%0, %1, %2, %3, %4, %5, %6, %7};" ::"r"(from[0]), "r"(from[1]), "r"(from[2]),
-                 "r"(from[3]), "r"(from[4]), "r"(from[5]), "r"(from[6]), "r"(from[7]), "l"(to)
+  if constexpr (EACHWISE_ARCH == 0 || Words == 1) {
+    for (int i = 0; i < Words; ++i) write_as(to + 4 * i, from[i]);
+  } else if constexpr (Words == 8 && EACHWISE_ARCH < 1000) {
+    store_words<4>(to, from);
+    store_words<4>(to + 16, from + 4);
+#if EACHWISE_ARCH
+  } else if constexpr (Words == 8) {
+    asm volatile("st.global.v8.b32 [%0], {%1, %2, %3, %4, %5, %6, %7, %8};" ::"l"(to), "r"(from[0]), "r"(from[1]),
+                 "r"(from[2]), "r"(from[3]), "r"(from[4]), "r"(from[5]), "r"(from[6]), "r"(from[7])
                  : "memory");
-    return;
-  }
+  } else if (!__isGlobal(to)) {  // settled at compile time, but for a fragment's pointer of unknown origin
+    aligned_words<Words> words;
+    for (int i = 0; i < Words; ++i) words.word[i] = from[i];
+    write_as(to, words);
+  } else if constexpr (Words == 4) {
+    asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(to), "r"(from[0]), "r"(from[1]), "r"(from[2]),
+                 "r"(from[3])
+                 : "memory");
+  } else {
+    asm volatile("st.global.v2.b32 [%0], {%1, %2};" ::"l"(to), "r"(from[0]), "r"(from[1]) : "memory");
 #endif
-  aligned_words<Words> words;
-  EACHWISE_UNROLL
-  for (int i = 0; i < Words; ++i) words.word[i] = from[i];
-  write_as(to, words);
+  }
 }
 
 /// Every index must be a compile-time constant after unrolling, or the words move to local memory.
@@ -197,16 +208,7 @@ struct window {
 
   EACHWISE_FN run elements(u32 offset) const {
     window moved = *this;
-    EACHWISE_UNROLL
-    for (int step = width / 8; step >= 1 && 4 * step >= int{alignof(T)}; step /= 2) {
-      EACHWISE_UNROLL
-      for (int i = 0; i < run::words + step; ++i) {
-        // Copies, since a choice between two array elements becomes a run-time index.
-        const u32 far = moved.word[i + step];
-        const u32 near = moved.word[i];
-        moved.word[i] = (offset & (4 * step)) != 0 ? far : near;
-      }
-    }
+    moved.skip_words<width / 8>(offset);
     run shifted;
     EACHWISE_UNROLL
     for (int i = 0; i < run::words; ++i) {
@@ -217,6 +219,21 @@ struct window {
   }
 
  private:
+  /// Moves the words down by `offset`, one bit of it at a time, from that worth Step words.
+  template <int Step>
+  EACHWISE_FN void skip_words([[maybe_unused]] u32 offset) {
+    if constexpr (Step >= 1 && 4 * Step >= int{alignof(T)}) {
+      EACHWISE_UNROLL
+      for (int i = 0; i < run::words + Step; ++i) {
+        // Copies, since a choice between two array elements becomes a run-time index.
+        const u32 far = word[i + Step];
+        const u32 near = word[i];
+        word[i] = (offset & (4 * Step)) != 0 ? far : near;
+      }
+      skip_words<Step / 2>(offset);
+    }
+  }
+
   EACHWISE_FN static u32 funnel_shift(u32 low, u32 high, u32 bits) {
 #if EACHWISE_ARCH
     return __funnelshift_r(low, high, bits);

@@ -26,11 +26,11 @@ struct tile_runner<Variant, Packed, ByBlock, type_list<In...>, type_list<Out...>
     const u32 warps = ByBlock ? blockDim.x / 32 : 1;
     const u32 tile_vectors = steps * warps * (32 * vectors);
     const u64 first = u64{tile} * tile_vectors;
-    if (first >= item.vectors()) {
+    const i64 left = item.count() - static_cast<i64>(first);
+    if (__builtin_expect(left <= 0, false)) {
       const auto vector_tiles = static_cast<u32>(quotient_up(item.vectors(), tile_vectors));
       run_loose(f, item, u64{tile - vector_tiles} * tile_vectors * elements, tile_vectors * elements, in..., out...);
     } else {
-      const u64 left = item.vectors() - first;
       const u32 count = left < tile_vectors ? static_cast<u32>(left) : tile_vectors;
       const i64 start = item.head() + first * elements;
       if constexpr (Variant::load == load_method::async || Variant::load == load_method::bulk) {
@@ -59,7 +59,7 @@ struct tile_runner<Variant, Packed, ByBlock, type_list<In...>, type_list<Out...>
     const u32 mine = at + threadIdx.x % 32;
     const i64 first = start + mine * elements;
     const int left = static_cast<int>(count - mine);
-    finish_vectors(f, first, left, in..., out..., fetch_vectors(in, first, left)...);
+    if (left > 0) finish_vectors(f, first, left, in..., out..., fetch_vectors(in, first, left)...);
   }
 
   template <class Input>
@@ -67,7 +67,7 @@ struct tile_runner<Variant, Packed, ByBlock, type_list<In...>, type_list<Out...>
     several<decltype(in.template fetch<elements, Variant::shifted>(0)), vectors> fetched;
     EACHWISE_UNROLL
     for (int v = 0; v < vectors; ++v) {
-      if (32 * v < left) fetched.item[v] = in.template fetch<elements, Variant::shifted>(first + v * 32 * elements);
+      if (v == 0 || 32 * v < left) fetched.item[v] = in.template fetch<elements, Variant::shifted>(first + v * 32 * elements);
     }
     return fetched;
   }
@@ -77,7 +77,7 @@ struct tile_runner<Variant, Packed, ByBlock, type_list<In...>, type_list<Out...>
                                              const Fetched&... fetched) {
     EACHWISE_UNROLL
     for (int v = 0; v < vectors; ++v) {
-      if (32 * v >= left) break;
+      if (v != 0 && 32 * v >= left) break;
       put<true>(apply<elements, Packed>(f, in.arrived(fetched.item[v], first)...), first + v * 32 * elements, out...);
     }
   }

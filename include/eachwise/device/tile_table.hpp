@@ -22,29 +22,29 @@ struct extent {
 
   static constexpr int head_bits = 8;
   static constexpr int tail_bits = 6;
-  static constexpr u64 max_size = (u64{1} << (63 - head_bits - tail_bits)) - 1;
+  static constexpr int count_shift = head_bits + tail_bits;
+  static constexpr u64 max_size = (u64{1} << (62 - count_shift)) - 1;
 
   EACHWISE_FN static extent of(u64 head, u64 vectors, u64 tail) {
-    return {(vectors << (1 + head_bits + tail_bits)) | (tail << (1 + head_bits)) | (head << 1)};
+    return {(vectors << count_shift) | (tail << head_bits) | head};
   }
   /// No vectors at all: for short items, and for outputs that are misaligned against each other.
-  EACHWISE_FN static extent all_loose(u64 size) { return {of(0, size, 0).bits | 1}; }
+  EACHWISE_FN static extent all_loose(u64 size) { return of(0, 0 - size, 0); }
 
-  EACHWISE_FN u32 head() const { return static_cast<u32>(bits >> 1) & ((1U << head_bits) - 1); }
-  EACHWISE_FN u64 vectors() const { return (bits & 1) != 0 ? 0 : count(); }
+  EACHWISE_FN u32 head() const { return static_cast<u32>(bits) & ((1U << head_bits) - 1); }
+  EACHWISE_FN u64 vectors() const { return count() < 0 ? 0 : count(); }
   EACHWISE_FN u64 loose() const {
-    return (bits & 1) != 0 ? count() : head() + (static_cast<u32>(bits >> (1 + head_bits)) & ((1U << tail_bits) - 1));
+    return count() < 0 ? -count() : head() + (static_cast<u32>(bits >> head_bits) & ((1U << tail_bits) - 1));
   }
-
- private:
-  EACHWISE_FN u64 count() const { return bits >> (1 + head_bits + tail_bits); }
+  /// The vectors, or minus the size if all is loose: one comparison then tells a tile which kind it is.
+  EACHWISE_FN i64 count() const { return static_cast<i64>(bits) >> count_shift; }
 };
 
 struct column {
   u16 offset, stride;
 };
 
-enum launch_flag : u8 {
+enum launch_flag : u32 {
   release_early = 1,  ///< the next kernel may start as soon as this one has
   overlaps_last = 2,  ///< the launch before this one belongs to the same call, and touches other memory
 };
@@ -53,17 +53,19 @@ struct table_header {
   u32 tiles;
   u32 steps;         ///< rounds of loads in a tile
   u32 tiles_before;  ///< in the call's earlier launches
-  u8 flags;
-  u8 hint_shift;
-  u16 hints_at;
-  u16 first_tiles_at;
-  u16 records_at;
-  u16 record_bytes;
-  u16 items;
+  u32 flags;
+  u32 hint_shift;
+  u32 hints_at;
+  u32 first_tiles_at;
+  u32 records_at;
+  u32 record_bytes;
+  u32 items;
   const float* skip;  ///< if set, a non-zero value there turns the launch into a no-op
 };
 
 inline constexpr int single_table_bytes = 256;
+
+inline constexpr u32 most_spare_warps = 31;
 
 struct tile_position {
   u32 item;
@@ -85,6 +87,7 @@ struct table_reader {
     return at<u32>(header.first_tiles_at)[item];
   }
 
+  /// The spare warps of the last block get tiles past the last item's end, where there is nothing to do.
   EACHWISE_FN tile_position locate(u32 tile) const {
     if constexpr (Single) return {0, tile};
     const u16* hint = at<u16>(header.hints_at) + (tile >> header.hint_shift);

@@ -7,6 +7,7 @@
 #include "../device/tile_table.hpp"
 #include "error.hpp"
 #include "job.hpp"
+#include "tuning.hpp"
 
 namespace eachwise::detail {
 
@@ -59,7 +60,7 @@ class table_writer {
 
   /// Writes as many of the entries as one table takes, and says how many that is.
   std::size_t write(std::span<const table_entry> entries) {
-    size_class_ = format_.smallest_class;
+    size_class_ = knob[3] && format_.largest_class ? knob[3] : format_.smallest_class;
     while (size_class_ < format_.largest_class && capacity(size_class_) < entries.size()) ++size_class_;
     const std::size_t room = capacity(size_class_);
     if (room == 0)
@@ -72,7 +73,7 @@ class table_writer {
     }
     table_.header = {};
     table_.header.tiles = static_cast<u32>(tiles);
-    table_.header.items = static_cast<u16>(count);
+    table_.header.items = static_cast<u32>(count);
     table_.header.skip = work_.skip;
     if (size_class_ == 0) {
       write_single(entries[0]);
@@ -115,14 +116,15 @@ class table_writer {
     table_header& header = table_.header;
     const std::size_t wanted =
         2 * entries.size() < most_hints(size_class_) ? 2 * entries.size() : most_hints(size_class_);
-    while ((header.tiles >> header.hint_shift) > wanted) ++header.hint_shift;
-    const u32 hints = (header.tiles >> header.hint_shift) + 2;
-    header.hints_at = static_cast<u16>(sizeof(table_header) + sizeof(column) * work_.operands.size());
-    header.first_tiles_at = static_cast<u16>(round_up(header.hints_at + sizeof(u16) * hints, 4));
+    const u32 last_tile = header.tiles + most_spare_warps;
+    while ((last_tile >> header.hint_shift) > wanted) ++header.hint_shift;
+    const u32 hints = (last_tile >> header.hint_shift) + 2;
+    header.hints_at = static_cast<u32>(sizeof(table_header) + sizeof(column) * work_.operands.size());
+    header.first_tiles_at = static_cast<u32>(round_up(header.hints_at + sizeof(u16) * hints, 4));
 
     const std::size_t hints_at = header.hints_at;
     const std::size_t first_tiles_at = header.first_tiles_at;
-    const int shift = header.hint_shift;
+    const u32 shift = header.hint_shift;
     u32 tile = 0;
     u64 hint = 0;
     for (std::size_t i = 0; i < entries.size(); ++i) {
@@ -138,8 +140,8 @@ class table_writer {
   void write_records(std::span<const table_entry> entries, std::size_t shared_at) {
     const std::size_t records_at = shared_at + shared_bytes_;
     const std::size_t stride = record_bytes_;
-    table_.header.records_at = static_cast<u16>(records_at);
-    table_.header.record_bytes = static_cast<u16>(stride);
+    table_.header.records_at = static_cast<u32>(records_at);
+    table_.header.record_bytes = static_cast<u32>(stride);
     for (std::size_t i = 0; i < entries.size(); ++i) put(records_at + i * stride, entries[i].shape);
 
     std::size_t field_at = records_at + sizeof(extent);
