@@ -1,0 +1,11 @@
+"""Elementwise functions and reductions over lists of tensors, at the speed of GPU memory."""
+
+from . import foreach
+from ._clip import clip_grad_norm_
+from ._enable import disable, enable, enabled
+from ._explain import explain
+from ._paths import get_include
+from ._stats import stats
+
+__version__ = "0.1.0"
+__all__ = ["clip_grad_norm_", "disable", "enable", "enabled", "explain", "foreach", "get_include", "stats"]

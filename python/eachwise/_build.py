@@ -1,0 +1,157 @@
+"""Builds the PyTorch binding against the installed torch, since torch has no C++ ABI across versions."""
+
+import contextlib
+import fcntl
+import hashlib
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+import sysconfig
+import tempfile
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import torch
+
+from ._paths import cache_folder, native_folder
+
+SOURCES = Path(__file__).parent / "_torch"
+TORCH = Path(torch.__file__).parent
+OLDEST_TORCH = "2.11"
+
+# Parsing torch's headers takes most of the time, so files that need the same ones are compiled as one.
+UNITS = {
+    "python": ("-O1", ["module", "per_tensor", "python_arguments", "python_function", "dispatcher"]),
+    "calls": ("-O2", ["call", "device_context", "group", "item_reader", "refusals"]),
+    "tables": ("-O0", ["foreach_table", "formula", "operation", "training_table"]),
+}
+
+
+def find_compiler() -> list[str]:
+    chosen = shlex.split(os.environ.get("CXX", ""))
+    for command in [chosen] if chosen else [["c++"], ["g++"], ["clang++"]]:
+        if shutil.which(command[0]):
+            return command
+    missing = f"CXX names {chosen[0]!r}, which was not found" if chosen else "no C++ compiler was found"
+    raise RuntimeError(f"eachwise: {missing}: install g++ 11 or later (`apt install g++`), or set CXX to a compiler")
+
+
+def compile_flags() -> list[str]:
+    python_headers = Path(sysconfig.get_paths()["include"])
+    if not (python_headers / "Python.h").exists():
+        raise RuntimeError("eachwise: Python's headers were not found: install them (`apt install python3-dev`)")
+    return [
+        "-std=c++20",
+        "-fPIC",
+        "-fvisibility=hidden",
+        "-DNDEBUG",
+        f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}",
+        *(f"-I{folder}" for folder in (SOURCES, native_folder() / "include", native_folder() / "engine")),
+        *(
+            f"-isystem{folder}"
+            for folder in (TORCH / "include", TORCH / "include/torch/csrc/api/include", python_headers)
+        ),
+    ]
+
+
+def _run(command: list[str], source: str | None = None) -> str:
+    done = subprocess.run(command, input=source, capture_output=True, text=True, errors="replace", check=False)
+    if done.returncode != 0:
+        raise RuntimeError(
+            f"eachwise: could not build the binding for torch {torch.__version__}; it needs a C++20 compiler, such as "
+            f"g++ 11 or later.\n{shlex.join(command)}\n{done.stderr[-4000:]}"
+        )
+    return done.stdout
+
+
+def _compile(folder: Path) -> Path:
+    compiler = find_compiler()
+    # torch's thread pool is GCC's OpenMP. Without it, work on CPU tensors stays on the calling thread.
+    openmp = [] if "clang" in _run([*compiler, "--version"]) else ["-fopenmp"]
+    flags = [*compile_flags(), *openmp]
+
+    def compile_unit(unit: str) -> str:
+        level, files = UNITS[unit]
+        source = "".join(f'#include "{name}.cpp"\n' for name in files)
+        _run([*compiler, *flags, level, "-pipe", "-x", "c++", "-c", "-", "-o", str(folder / f"{unit}.o")], source)
+        return str(folder / f"{unit}.o")
+
+    print(f"eachwise: building the binding for torch {torch.__version__}, once ...", file=sys.stderr, flush=True)
+    started = time.monotonic()
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        objects = list(pool.map(compile_unit, UNITS))
+    libraries = [f"-L{native_folder()}", f"-L{TORCH / 'lib'}", "-leachwise", "-lc10", "-ltorch_cpu", "-ltorch_python"]
+    _run([*compiler, "-shared", "-s", *openmp, *objects, *libraries, "-o", str(folder / "binding.so")])
+    print(f"eachwise: built in {time.monotonic() - started:.0f} s", file=sys.stderr, flush=True)
+    return folder / "binding.so"
+
+
+def cache_key() -> str:
+    """Of all that the binding's code depends on, and of no path, so that a cache can be copied into an image."""
+    native = native_folder()
+    headers = [
+        *native.glob("engine/*"),
+        *native.glob("include/eachwise/plan/*"),
+        *native.glob("include/eachwise/device/*"),
+    ]
+    digest = hashlib.sha256(f"{torch.version.git_version} {UNITS}".encode())
+    for path in sorted([*SOURCES.glob("*.?pp"), *headers], key=lambda path: path.name):
+        digest.update(path.read_bytes())
+    return f"torch-{torch.__version__}-{sysconfig.get_config_var('SOABI')}-{digest.hexdigest()[:16]}"
+
+
+def _checksum(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()[:32]
+
+
+def find_built() -> Path | None:
+    """The cached binding. Its name ends in its checksum, since loading a damaged library would crash."""
+    folder = cache_folder("bindings")
+    for path in folder.glob(f"{cache_key()}.*.so") if folder else ():
+        with contextlib.suppress(OSError):
+            if path.name.endswith(f".{_checksum(path)}.so"):
+                return path
+    return None
+
+
+@contextlib.contextmanager
+def _one_builder(folder: Path | None) -> Iterator[None]:
+    """Ranks that start together build once. The system drops the lock of a process that is killed."""
+    with contextlib.ExitStack() as held:
+        if folder is not None:
+            with contextlib.suppress(OSError):
+                fcntl.flock(held.enter_context((folder / "lock").open("a")), fcntl.LOCK_EX)
+        yield
+
+
+def _store(built: Path, folder: Path) -> None:
+    arriving = folder / f"arriving-{os.getpid()}"
+    try:
+        shutil.copyfile(built, arriving)
+        arriving.replace(folder / f"{cache_key()}.{_checksum(built)}.so")
+    except OSError:
+        with contextlib.suppress(OSError):
+            arriving.unlink()
+
+
+@contextlib.contextmanager
+def binding_file() -> Iterator[Path]:
+    """The binding, from the cache or newly built. Without a usable cache, the file lasts only for the block."""
+    if torch.__version__ < OLDEST_TORCH:
+        raise RuntimeError(f"eachwise: torch {torch.__version__} is too old: install {OLDEST_TORCH} or later")
+    if found := find_built():
+        yield found
+        return
+    folder = cache_folder("bindings")
+    with tempfile.TemporaryDirectory(prefix="eachwise-") as temporary:
+        with _one_builder(folder):
+            built = find_built()
+            if built is None:
+                built = _compile(Path(temporary))
+                if folder is not None:
+                    _store(built, folder)
+        yield find_built() or built

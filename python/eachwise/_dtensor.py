@@ -1,0 +1,74 @@
+"""DTensors, as their local shards."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.distributed.device_mesh import DeviceMesh
+from torch.distributed.tensor import DTensor, Replicate, Shard
+
+from . import _binding
+
+_REDUCTIONS = {"max", "norm", "powsum"}
+
+
+def _is_elementwise_on_shards(lists: list[tuple[Any, ...]], others: list[Any]) -> bool:
+    """Whether each item's shards line up. A pending sum does not commute with most functions."""
+    if any(isinstance(value, DTensor) and not all(p.is_replicate() for p in value.placements) for value in others):
+        return False
+    if any(len(tensors) != len(lists[0]) for tensors in lists):
+        return False
+    return all(
+        type(tensor) is DTensor
+        and not (torch.is_grad_enabled() and tensor.requires_grad)
+        and (tensor.device_mesh, tensor.placements, tensor.shape)
+        == (item[0].device_mesh, item[0].placements, item[0].shape)
+        and not any(placement.is_partial() for placement in tensor.placements)
+        for item in zip(*lists, strict=True)
+        for tensor in item
+    )
+
+
+def foreach(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """The list operation on the local shards; NotImplemented if that would not give the right result."""
+    values = [*args, *kwargs.values()]
+    lists = [value for value in values if isinstance(value, tuple) and isinstance(value[0], Tensor)]
+    if name in _REDUCTIONS or not _is_elementwise_on_shards(lists, values):
+        return NotImplemented
+
+    def local(value: Any) -> Any:
+        if isinstance(value, tuple):
+            return tuple(map(local, value))
+        return value._local_tensor if isinstance(value, DTensor) else value
+
+    shards = _binding.operations[name](*map(local, args), **{key: local(value) for key, value in kwargs.items()})
+    if name.endswith("_"):
+        written = args[0] if args else kwargs["self"]
+        torch.autograd.graph.increment_version(written)
+        return written
+    return tuple(
+        DTensor.from_local(shard, like.device_mesh, like.placements, shape=like.shape, stride=like.stride())
+        for shard, like in zip(shards, lists[0], strict=True)
+    )
+
+
+def norms_of_shards(tensors: Sequence[DTensor], local_norm: Callable[[list[Tensor]], Tensor]) -> list[Tensor]:
+    """Vectors whose joint norm is that of the whole tensors: a norm for each shard, with replicas counted once."""
+    groups: dict[tuple[DeviceMesh, tuple[bool, ...]], list[Tensor]] = defaultdict(list)
+    for tensor in tensors:
+        placements = [Replicate() if placement.is_partial() else placement for placement in tensor.placements]
+        summed = tensor if tuple(placements) == tensor.placements else tensor.redistribute(placements=placements)
+        groups[tensor.device_mesh, tuple(p.is_replicate() for p in placements)].append(summed.to_local())
+    # Gathering the norms, unlike summing their powers, is right for every order and cannot overflow.
+    return [
+        DTensor.from_local(
+            local_norm(shards).reshape(1), mesh, [Replicate() if same else Shard(0) for same in replicated]
+        ).full_tensor()
+        for (mesh, replicated), shards in groups.items()
+    ]
+
+
+def replicated_like(value: Tensor, like: DTensor) -> DTensor:
+    return DTensor.from_local(value, like.device_mesh, [Replicate()] * like.device_mesh.ndim)

@@ -1,0 +1,58 @@
+"""What the binding calls when PyTorch must do the work, or must say what the result would be."""
+
+import sys
+import warnings
+from typing import Any, NoReturn
+
+import torch
+from torch.utils._python_dispatch import _disable_current_modes
+
+from . import _binding, _enable, _per_tensor, _stats
+
+
+def _raise_with_place(error: Exception, name: str, place: str) -> NoReturn:
+    if type(error) not in (RuntimeError, NotImplementedError, TypeError, ValueError, IndexError):
+        raise error
+    raise type(error)(f"{name}: {place}: {error}") from None
+
+
+def per_tensor(name: str, place: str, args: list[Any]) -> torch.Tensor:
+    try:
+        return _per_tensor.apply(name, *args)
+    except Exception as error:
+        _raise_with_place(error, name, place)
+
+
+def probe(name: str, item: int, args: list[Any]) -> torch.dtype:
+    """The dtype of the per-tensor op's result, for arguments where (dtype, dimensions) stands for a tensor."""
+    with torch._C.DisableTorchFunction(), _disable_current_modes(), warnings.catch_warnings(action="ignore"):
+        stand_ins = [torch.ones([1] * a[1], dtype=a[0], device="cpu") if isinstance(a, tuple) else a for a in args]
+        try:
+            return _per_tensor.result_dtype(name, *stand_ins)
+        except Exception as error:
+            if "ComplexHalf" in str(error) and isinstance(error, NotImplementedError):
+                return torch.complex32  # which only GPUs have; the item goes to PyTorch, which then decides
+            dtypes = ", ".join(str(a[0]) for a in args if isinstance(a, tuple))
+            _raise_with_place(error, name, f"self[{item}] ({dtypes})")
+
+
+def whole_call(name: str, reason: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """The result of a call that the binding declined; or NotImplemented, to have it hand over item by item."""
+    if name.startswith("_"):
+        return None  # the steps of clipping, whose caller has another way
+    stock = getattr(torch, f"_foreach_{name}", None)
+    if stock is None or _binding.load().is_explaining():
+        return NotImplemented
+    if reason == "subclass":
+        if "torch.distributed.tensor" not in sys.modules:
+            return NotImplemented
+        from . import _dtensor
+
+        return _dtensor.foreach(name, args, kwargs)
+    items = next(len(value) for value in (*args, *kwargs.values()) if isinstance(value, tuple))
+    if _enable.serves_dispatcher():
+        return stock(*args, **kwargs)  # through autograd or the mode, and back to the engine
+    if reason == "autograd":
+        return NotImplemented
+    _stats.count_handed_over(name, reason, items)
+    return stock(*args, **kwargs)

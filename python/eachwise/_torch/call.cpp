@@ -1,0 +1,154 @@
+// Every operation takes this path: sort the items into groups, refuse what is wrong, then run them in an order that
+// gives what a loop over the items would give.
+#include "call.hpp"
+
+#include <list>
+
+#include "group.hpp"
+#include "per_tensor.hpp"
+#include "refusals.hpp"
+
+namespace eachwise::detail::binding {
+namespace {
+
+class sorted_call {
+ public:
+  explicit sorted_call(const list_call& call)
+      : call_(call), reader_(call), in_place_(call.op.results == returns::nothing) {}
+
+  /// Gives the reason to decline the whole call, if there is one.
+  reason sort_items() {
+    std::vector<footprint> footprints;
+    if (in_place_) footprints.reserve(call_.items * call_.arguments.size());
+    for (std::size_t item = 0; item < call_.items; ++item) {
+      reason why = reader_.read(item);
+      if (why == reason::none) why = join_group(item);
+      if (why != reason::none) {
+        if (!call_.op.has_per_tensor_op || (call_.declines_for & bit(why)) != 0) return why;
+        check_handed_over(call_, item, why);
+        if (why != reason::subclass) check_values(call_.op.recipe_for(reader_.signature, item), item, true);
+        handed_over_.emplace_back(item, why);
+      }
+      if (in_place_) reader_.add_footprints(item, why, footprints);
+    }
+    if (call_.op.results == returns::values_in_all) {
+      for (const group& each : groups_) {
+        if (each.device != groups_.front().device) return reason::device;
+      }
+    }
+    sharing found = find_sharing(footprints);
+    for (const u32 item : found.tangled) check_own_overlap(call_, item);
+    breaks_ = std::move(found.breaks);
+    return reason::none;
+  }
+
+  std::vector<at::Tensor> run() {
+    std::vector<at::Tensor> results(in_place_ ? 0 : call_.items);
+    if (call_.op.results == returns::values_in_all) {
+      run_as_one(results);
+    } else {
+      for (const u32 end : breaks_) run_until(end, results);
+      run_until(call_.items, results);
+    }
+    call_.op.calls.fetch_add(1, std::memory_order_relaxed);
+    call_.op.items[0].fetch_add(call_.items - handed_over_.size(), std::memory_order_relaxed);
+    return results;
+  }
+
+  void explain(explanation& report) {
+    report.handed_over.insert(report.handed_over.end(), handed_over_.begin(), handed_over_.end());
+    breaks_.push_back(static_cast<u32>(call_.items));
+    for (group& each : groups_) {
+      device_context where(each.device);
+      where.reports = &report.groups.emplace_back(each.describe()).passes;
+      std::vector<at::Tensor> unused(call_.items);
+      if (!in_place_) each.allocate_results(where, unused);
+      for (const u32 end : breaks_) each.how.code->run(where, each.take_until(end));
+    }
+  }
+
+ private:
+  reason join_group(std::size_t item) {
+    const bool new_kind = current_ == nullptr || !current_->takes(reader_);
+    if (new_kind) {
+      const auto known = std::ranges::find_if(groups_, [&](const group& each) { return each.takes(reader_); });
+      if (known != groups_.end()) {
+        current_ = &*known;
+      } else {
+        if (!is_supported(reader_.device)) return reason::device;
+        const recipe& how = call_.op.recipe_for(reader_.signature, item);
+        if (how.code == nullptr) return reason::dtype;
+        current_ = &groups_.emplace_back(call_, reader_, how, call_.items - item);
+      }
+    }
+    check_values(current_->how, item, current_->size() == 0);
+    current_->add(reader_, item);
+    return reason::none;
+  }
+
+  /// What the dtypes alone do not settle. A number that all items share needs checking only `first` in a group.
+  void check_values(const recipe& how, std::size_t item, bool first) const {
+    if (how.needs_elements && reader_.elements == 0)
+      refuse(call_, call_.leader, item, "is empty, and this reduction has no identity");
+    for (std::size_t k = 0; k < call_.arguments.size() && how.code != nullptr; ++k) {
+      const argument& given = call_.arguments[k];
+      if (!given.numbers.empty() && (first || given.per_item) && call_.op.parameters[k].has(must_fit))
+        check_number_fits(call_, k, item, how.arithmetic);
+    }
+  }
+
+  /// PyTorch's items go first: if one raises after all, the engine has written nothing yet.
+  void run_until(std::size_t end, std::vector<at::Tensor>& results) {
+    for (; next_handed_ < handed_over_.size() && handed_over_[next_handed_].first < end; ++next_handed_) {
+      const auto [item, why] = handed_over_[next_handed_];
+      at::Tensor result = run_per_tensor(call_, item);
+      if (!in_place_) results[item] = std::move(result);
+      ++call_.op.items[static_cast<int>(why)];
+    }
+    for (group& each : groups_) {
+      const engine::batch items = each.take_until(end);
+      if (items.sizes.empty()) continue;
+      device_context where(each.device);
+      if (!in_place_) each.allocate_results(where, results);
+      each.how.code->run(where, items);
+      if (call_.op.bumps_versions) each.bump_versions();
+    }
+  }
+
+  void run_as_one(std::vector<at::Tensor>& results) {
+    device_context where(groups_.front().device);
+    groups_.front().allocate_results(where, results);
+    std::vector<engine::program::part> parts;
+    for (group& each : groups_) parts.push_back({each.how.code.get(), each.take_until(call_.items)});
+    engine::program::run_as_one(where, parts);
+  }
+
+  const list_call& call_;
+  item_reader reader_;
+  bool in_place_;
+  std::list<group> groups_;
+  group* current_ = nullptr;
+  std::vector<std::pair<std::size_t, reason>> handed_over_;
+  std::size_t next_handed_ = 0;
+  std::vector<u32> breaks_;
+};
+
+}  // namespace
+
+explanation*& current_explanation() {
+  thread_local explanation* current = nullptr;
+  return current;
+}
+
+outcome run(list_call& call) {
+  settle_lists(call);
+  sorted_call sorted(call);
+  if (const reason declined = sorted.sort_items(); declined != reason::none) return {declined, {}};
+  if (explanation* report = current_explanation()) {
+    sorted.explain(*report);
+    return {};
+  }
+  return {reason::none, sorted.run()};
+}
+
+}  // namespace eachwise::detail::binding

@@ -1,0 +1,57 @@
+#include "device_context.hpp"
+
+#include <ATen/EmptyTensor.h>
+#include <ATen/Parallel.h>
+#include <ATen/detail/CUDAHooksInterface.h>
+#include <c10/core/CPUAllocator.h>
+
+#include "program.hpp"
+
+namespace eachwise::detail::binding {
+
+device_context::device_context(c10::Device place)
+    : allocator_(place.is_cuda() ? at::detail::getCUDAHooks().getCUDADeviceAllocator() : c10::GetCPUAllocator()),
+      keys_(place.is_cuda() ? c10::DispatchKey::CUDA : c10::DispatchKey::CPU) {
+  if (!place.is_cuda()) return;
+  guard_.reset_device(place);
+  device = static_cast<u8>(place.index());
+  stream = c10::impl::getDeviceGuardImpl(c10::kCUDA)->getStream(place).native_handle();
+}
+
+void* device_context::scratch(std::size_t bytes) {
+  // The caching allocator reuses a freed block only for later work on the same stream.
+  return lent_.emplace_back(allocator_->allocate(bytes)).get();
+}
+
+void device_context::parallel_for(long long count, long long grain,
+                                  const std::function<void(long long, long long)>& body) {
+  at::parallel_for(0, count, grain, body);
+}
+
+at::Tensor device_context::empty_like(const at::Tensor& model, c10::ScalarType type) const {
+  return at::detail::empty_strided_generic(model.sizes(), model.strides(), allocator_, keys_, type);
+}
+
+std::vector<at::Tensor> device_context::empty_scalars(std::size_t count, c10::ScalarType type) const {
+  const c10::Storage storage(c10::Storage::use_byte_size_t{}, count * c10::elementSize(type), allocator_, true);
+  std::vector<at::Tensor> scalars;
+  scalars.reserve(count);
+  for (std::size_t i = 0; i < count; ++i) {
+    auto impl = c10::make_intrusive<c10::TensorImpl>(c10::Storage(storage), keys_, c10::scalarTypeToTypeMeta(type));
+    impl->set_sizes_contiguous({});
+    impl->set_storage_offset(static_cast<i64>(i));
+    scalars.emplace_back(std::move(impl));
+  }
+  return scalars;
+}
+
+bool& cuda_is_nvidia() {
+  static bool only = true;
+  return only;
+}
+
+bool is_supported(c10::Device device) {
+  return device.is_cpu() || (device.is_cuda() && cuda_is_nvidia() && engine::supports_gpu(device.index()));
+}
+
+}  // namespace eachwise::detail::binding

@@ -1,0 +1,198 @@
+#include "item_reader.hpp"
+
+#include <c10/core/GradMode.h>
+#include <c10/core/InferenceMode.h>
+
+#include <algorithm>
+
+#include "refusals.hpp"
+
+namespace eachwise::detail::binding {
+namespace {
+
+using c10::DispatchKey;
+
+constexpr c10::DispatchKeySet plain_keys{DispatchKey::CPU,
+                                         DispatchKey::CUDA,
+                                         DispatchKey::AutogradCPU,
+                                         DispatchKey::AutogradCUDA,
+                                         DispatchKey::ADInplaceOrView,
+                                         DispatchKey::AutocastCPU,
+                                         DispatchKey::AutocastCUDA};
+constexpr c10::DispatchKeySet lazy_keys{DispatchKey::Conjugate, DispatchKey::Negative};
+
+bool has_only(const at::Tensor& tensor, c10::DispatchKeySet keys) {
+  return (tensor.key_set().raw_repr() & ~keys.raw_repr()) == 0;
+}
+
+u64 address_of(const at::Tensor& tensor, bool written) {
+  c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
+  // Asking for mutable data gives a copy-on-write tensor its own memory.
+  return reinterpret_cast<u64>(written ? impl.mutable_data() : impl.data());
+}
+
+}  // namespace
+
+bool has_own_memory(const at::Tensor& tensor) {
+  return has_only(tensor, plain_keys | lazy_keys) && tensor.has_storage();
+}
+
+footprint footprint_of(const at::Tensor& tensor, std::size_t item, bool written) {
+  if (tensor.is_sparse() && !tensor.key_set().has(DispatchKey::Python))
+    return footprint_of(tensor._values(), item, written);
+  footprint bytes{0, ~u64{0}, static_cast<u32>(item), written};
+  if (!has_own_memory(tensor)) return bytes;
+  u64 span = tensor.numel() == 0 ? 0 : 1;
+  for (i64 d = 0; d < tensor.dim() && span != 0; ++d) span += (tensor.size(d) - 1) * tensor.stride(d);
+  bytes.begin = address_of(tensor, written);
+  bytes.end = bytes.begin + span * tensor.element_size();
+  return bytes;
+}
+
+bool same_layout(const at::Tensor& a, const at::Tensor& b) {
+  const c10::IntArrayRef sizes = a.sizes();
+  const c10::IntArrayRef other_sizes = b.sizes();
+  if (sizes.size() != other_sizes.size()) return false;
+  const c10::IntArrayRef strides = a.strides();
+  const c10::IntArrayRef other_strides = b.strides();
+  const bool empty = a.numel() == 0;
+  for (std::size_t d = 0; d < sizes.size(); ++d) {
+    if (sizes[d] != other_sizes[d] || (strides[d] != other_strides[d] && sizes[d] > 1 && !empty)) return false;
+  }
+  return true;
+}
+
+item_reader::item_reader(const list_call& call)
+    : addresses(call.arguments.size()),
+      call_(call),
+      records_gradients_(call.op.differentiable && !call.below_autograd && c10::GradMode::is_enabled()) {
+  signature.arguments.resize(call.arguments.size());
+  with_tensors_.reserve(call.arguments.size());
+  for (std::size_t k = 0; k < call.arguments.size(); ++k) {
+    const argument& given = call.arguments[k];
+    if (given.option) signature.arguments[k] = {.form = kind::option, .special = *given.option};
+    if (!given.tensors.empty()) with_tensors_.push_back(k);
+    if (!given.numbers.empty()) signature.arguments[k] = kind_of_number(k, 0);
+    if (!given.numbers.empty() && given.per_item) with_number_lists_.push_back(k);
+  }
+  if (call.op.results != returns::values_in_all) return;
+  signature.of_all_items = call.arguments[call.leader].tensor(0).scalar_type();
+  for (const at::Tensor* tensor : call.arguments[call.leader].tensors) {
+    if (tensor->scalar_type() != signature.of_all_items)
+      signature.of_all_items = c10::promoteTypes(signature.of_all_items, tensor->scalar_type());
+  }
+}
+
+kind item_reader::kind_of_number(std::size_t k, std::size_t item) const {
+  const parameter& declared = call_.op.parameters[k];
+  const c10::Scalar& number = call_.arguments[k].number(item);
+  kind found{kind::host, kind::number, number.type()};
+  // A shortcut for some items of a list is not worth a launch of their own, unless it changes the result.
+  if (declared.specials.empty() || number.isComplex() || (call_.arguments[k].per_item && !declared.has(read_on_host)))
+    return found;
+  const double value = number.toDouble();
+  const auto special = std::ranges::find(declared.specials, value);
+  if (special != declared.specials.end()) {
+    found.special = static_cast<u8>(special - declared.specials.begin() + 1);
+  } else if (value < 0 && declared.has(read_on_host)) {
+    found.special = kind::negative;
+  }
+  return found;
+}
+
+reason item_reader::why_not_plain(const at::Tensor& tensor) const {
+  if (!call_.python_subclasses.empty() && std::ranges::binary_search(call_.python_subclasses, &tensor))
+    return reason::subclass;
+  if (has_only(tensor, plain_keys))
+    return records_gradients_ && tensor.requires_grad() ? reason::autograd : reason::none;
+  if (has_own_memory(tensor))
+    return records_gradients_ && tensor.requires_grad() ? reason::autograd : reason::conjugate;
+  if (tensor.key_set().has(DispatchKey::Python) || tensor.is_nested()) return reason::subclass;
+  if (tensor.layout() != at::kStrided) return reason::sparse;
+  return tensor.is_cpu() || tensor.is_cuda() ? reason::subclass : reason::device;
+}
+
+reason item_reader::read_tensor(std::size_t k, std::size_t item, const at::Tensor& leader) {
+  const parameter& declared = call_.op.parameters[k];
+  const argument& given = call_.arguments[k];
+  const at::Tensor& tensor = given.tensor(item);
+  const bool written = declared.has(is_written | is_raised);
+  kind& found = signature.arguments[k];
+  found = {kind::array,
+           given.as_numbers    ? kind::number
+           : tensor.dim() == 0 ? kind::zero_dim
+                               : kind::dimensioned,
+           tensor.scalar_type()};
+
+  if (written && tensor.is_inference() && !c10::InferenceMode::is_enabled()) {
+    refuse(call_, k, item,
+           "is an inference tensor, which can be written only under torch.inference_mode(); clone() it first");
+  }
+  if (const reason why = why_not_plain(tensor); why != reason::none) return why;
+
+  const bool one_value = given.as_numbers || !given.per_item ||
+                         (found.rank == kind::zero_dim && k != call_.leader && !declared.has(is_written) &&
+                          (leader.dim() != 0 || tensor.device() != device));
+  if (one_value) found.form = kind::cell;
+  if (tensor.device() != device) {
+    const bool readable = declared.has(may_be_on_cpu) || (given.as_numbers && !declared.has(holds_one_value));
+    if (!one_value || !tensor.is_cpu() || !readable) return reason::device;
+    found.form = kind::host;
+  }
+  if (!one_value && k == call_.leader && !tensor.is_non_overlapping_and_dense()) return reason::strided;
+  if (!one_value && k != call_.leader) {
+    if (leader.is_nested()) return reason::subclass;
+    if (leader.layout() != at::kStrided) return reason::sparse;
+    if (!same_layout(leader, tensor)) return leader.sizes() == tensor.sizes() ? reason::strided : reason::broadcast;
+  }
+
+  const u64 bytes = tensor.element_size();
+  if (tensor.numel() != 0 &&
+      tensor.unsafeGetTensorImpl()->unsafe_storage().nbytes() < (tensor.storage_offset() + tensor.numel()) * bytes) {
+    refuse(call_, k, item, "is larger than its storage, which was freed or resized");
+  }
+  addresses[k] = address_of(tensor, written);
+  return (addresses[k] & (bytes - 1)) == 0 ? reason::none : reason::strided;
+}
+
+reason item_reader::read(std::size_t item) {
+  const at::Tensor& leader = call_.arguments[call_.leader].tensor(item);
+  device = leader.device();
+  elements = leader.numel();
+  signature.on_gpu = device.is_cuda();
+
+  reason why = reason::none;
+  bool one_dtype = true;
+  for (const std::size_t k : with_tensors_) {
+    const reason this_one = read_tensor(k, item, leader);
+    // The caller treats these two apart from the rest, so they are not hidden behind another.
+    if (why == reason::none || this_one == reason::subclass ||
+        (this_one == reason::autograd && why != reason::subclass))
+      why = this_one;
+    const kind& found = signature.arguments[k];
+    one_dtype = one_dtype && (found.rank == kind::number || found.type == leader.scalar_type());
+  }
+  // Then the number of dimensions cannot matter, and 0-d items share the others' launch.
+  for (const std::size_t k : with_tensors_) {
+    kind& found = signature.arguments[k];
+    if (one_dtype && found.form == kind::array && found.rank == kind::zero_dim) found.rank = kind::dimensioned;
+  }
+  for (const std::size_t k : with_number_lists_) signature.arguments[k] = kind_of_number(k, item);
+  return why;
+}
+
+void item_reader::add_footprints(std::size_t item, reason why, std::vector<footprint>& footprints) const {
+  for (const std::size_t k : with_tensors_) {
+    const parameter& declared = call_.op.parameters[k];
+    if (declared.has(is_raised | skips_call)) continue;
+    const kind& found = signature.arguments[k];
+    const u64 bytes = (found.form == kind::array ? elements : 1) * c10::elementSize(found.type);
+    const footprint touched =
+        why == reason::none
+            ? footprint{addresses[k], addresses[k] + bytes, static_cast<u32>(item), declared.has(is_written)}
+            : footprint_of(call_.arguments[k].tensor(item), item, declared.has(is_written));
+    if (touched.begin != touched.end) footprints.push_back(touched);
+  }
+}
+
+}  // namespace eachwise::detail::binding

@@ -1,0 +1,45 @@
+// Reads one item's tensors: whether the engine can take them, with which program, and at which addresses.
+#pragma once
+
+#include <eachwise/plan/overlap.hpp>
+
+#include "call.hpp"
+
+namespace eachwise::detail::binding {
+
+/// Whether a tensor's elements are in its storage, at the places that its strides give.
+bool has_own_memory(const at::Tensor& tensor);
+
+/// From its first byte to its last. All of memory for a tensor that keeps its elements out of sight.
+footprint footprint_of(const at::Tensor& tensor, std::size_t item, bool written);
+
+/// The same sizes, and the same strides wherever a size is above 1.
+bool same_layout(const at::Tensor& a, const at::Tensor& b);
+
+class item_reader {
+ public:
+  explicit item_reader(const list_call& call);
+
+  /// Describes the item in the members below. The addresses are valid only if it returns `none`.
+  reason read(std::size_t item);
+
+  item_signature signature;
+  c10::Device device = c10::kCPU;
+  i64 elements = 0;
+  std::vector<u64> addresses;  ///< by argument
+
+  /// Adds the memory that the item just read touches.
+  void add_footprints(std::size_t item, reason why, std::vector<footprint>& footprints) const;
+
+ private:
+  reason read_tensor(std::size_t k, std::size_t item, const at::Tensor& leader);
+  [[nodiscard]] reason why_not_plain(const at::Tensor& tensor) const;
+  [[nodiscard]] kind kind_of_number(std::size_t k, std::size_t item) const;
+
+  const list_call& call_;
+  std::vector<std::size_t> with_tensors_;
+  std::vector<std::size_t> with_number_lists_;
+  bool records_gradients_;
+};
+
+}  // namespace eachwise::detail::binding

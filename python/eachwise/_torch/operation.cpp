@@ -1,0 +1,75 @@
+#include "operation.hpp"
+
+#include "formula.hpp"
+#include "per_tensor.hpp"
+
+namespace eachwise::detail::binding {
+namespace {
+
+// In the order of engine::dtype.
+constexpr c10::ScalarType torch_dtypes[] = {c10::kBool,  c10::kByte,   c10::kChar,         c10::kShort,
+                                            c10::kInt,   c10::kLong,   c10::kHalf,         c10::kBFloat16,
+                                            c10::kFloat, c10::kDouble, c10::kComplexFloat, c10::kComplexDouble};
+
+recipe make_recipe(const operation& op, const item_signature& signature, std::size_t item) {
+  for (const kind& argument : signature.arguments) {
+    if (argument.form > kind::option && !engine_dtype(argument.type)) return {};
+  }
+  std::optional<dtype> result;
+  if (op.has_per_tensor_op) {
+    result = engine_dtype(probe_result_dtype(op, signature, item));
+    if (!result) return {};
+  }
+  try {
+    formula f(op, signature, result);
+    op.rule(f);
+    return f.finish();
+  } catch (const engine::unsupported&) {
+    return {};
+  }
+}
+
+}  // namespace
+
+std::optional<dtype> engine_dtype(c10::ScalarType type) {
+  for (std::size_t i = 0; i < std::size(torch_dtypes); ++i) {
+    if (torch_dtypes[i] == type) return static_cast<dtype>(i);
+  }
+  return std::nullopt;
+}
+
+c10::ScalarType torch_dtype(dtype type) { return torch_dtypes[static_cast<int>(type)]; }
+
+bool lists_word(std::string_view words, std::string_view word) {
+  for (std::size_t end = 0; !words.empty(); words.remove_prefix(std::min(end + 1, words.size()))) {
+    end = std::min(words.find(' '), words.size());
+    if (words.substr(0, end) == word) return true;
+  }
+  return false;
+}
+
+bool parameter::is_called(std::string_view name) const { return lists_word(names, name); }
+
+const recipe& operation::recipe_for(const item_signature& signature, std::size_t item) {
+  {
+    const std::scoped_lock lock(mutex_);
+    if (const auto found = recipes_.find(signature); found != recipes_.end()) return found->second;
+  }
+  // Outside the lock, since probing takes Python's.
+  recipe made = make_recipe(*this, signature, item);
+  const std::scoped_lock lock(mutex_);
+  return recipes_.emplace(signature, std::move(made)).first->second;
+}
+
+const std::vector<operation*>& all_operations() {
+  static const auto* const all = [] {
+    auto* operations = new std::vector<operation*>;
+    for (const auto table : {&foreach_definitions, &training_definitions}) {
+      for (definition& row : table()) operations->push_back(new operation(std::move(row)));
+    }
+    return operations;
+  }();
+  return *all;
+}
+
+}  // namespace eachwise::detail::binding

@@ -1,0 +1,57 @@
+// The Python side's shared pieces.
+#pragma once
+
+#include <torch/csrc/autograd/python_variable.h>
+
+#include "call.hpp"
+
+namespace eachwise::detail::binding {
+
+/// Owns a new reference, or throws the error that came in its place.
+inline py::object own(PyObject* result) {
+  if (result != nullptr) return py::reinterpret_steal<py::object>(result);
+  python_error raised;
+  raised.persist();
+  throw std::move(raised);
+}
+
+/// Calls a function of eachwise._hand_over.
+py::object call_python(const char* function, const py::object& arguments);
+
+/// Whether something on this thread must see every op: a tracer, a transform such as vmap, or a mode.
+bool is_watched();
+
+/// In a catch block: sets Python's error from the exception being handled.
+void raise_in_python();
+
+py::object dtype_object(c10::ScalarType type);
+
+/// A Python function that runs the operation.
+py::object python_function(operation& op);
+
+/// A call's arguments, read from Python's. It keeps their tensors alive.
+class python_arguments {
+ public:
+  python_arguments(list_call& call, PyObject* const* values, std::size_t positional, PyObject* keywords);
+
+  /// The arguments again, with each iterator that was used up replaced by what it gave.
+  [[nodiscard]] py::object positional() const;
+  [[nodiscard]] py::object by_keyword() const;
+
+  /// The first parameter's list, which PyTorch's in-place forms return.
+  [[nodiscard]] const py::object& self() const { return self_; }
+
+ private:
+  void read(std::size_t k, py::object& value);
+  void read_list(std::size_t k, py::object& value);
+  void add_tensor(argument& given, PyObject* tensor);
+  [[noreturn]] void refuse_type(const std::string& place, const std::string& expected, PyObject* value) const;
+
+  list_call& call_;
+  std::size_t positional_;
+  PyObject* keywords_;
+  std::vector<py::object> values_;
+  py::object self_;
+};
+
+}  // namespace eachwise::detail::binding

@@ -1,0 +1,51 @@
+// Runs a pass on the host, from the same tile table as the GPU: one node at a time, over blocks that fit in cache.
+#pragma once
+
+#include <eachwise/device/tile_table.hpp>
+#include <vector>
+
+#include "cpu_loops.hpp"
+#include "passes.hpp"
+#include "reducers.hpp"
+
+namespace eachwise::detail::engine {
+
+/// The size of the tiles in a table.
+struct tile_size {
+  u64 lane_elements;
+  u64 vectors;
+};
+
+class cpu_pass {
+ public:
+  cpu_pass(const graph& g, const pass& p);
+
+  /// Tiles, or for a pass over the items, items, from `first` up to `end`. Safe to call from several threads.
+  void run(const table_header& table, tile_size size, u32 first, u32 end) const;
+
+ private:
+  class worker;
+
+  struct value {
+    dtype type;
+    u32 buffer;  ///< shared with values that are no longer needed
+  };
+  struct step {
+    loop compute;  ///< null for a constant
+    node source;   ///< with arguments that index `values_`
+  };
+  struct endpoint {
+    port kind;
+    u32 value;
+    const erased_reducer* reducer;
+  };
+
+  bool over_items_;
+  u32 buffers_ = 0;
+  std::vector<value> values_;  // the inputs', then the steps'
+  std::vector<endpoint> inputs_;
+  std::vector<step> steps_;
+  std::vector<endpoint> outputs_;
+};
+
+}  // namespace eachwise::detail::engine

@@ -1,0 +1,22 @@
+// One node of a graph, over a block of elements, on the host.
+#pragma once
+
+#include <array>
+#include <cstddef>
+
+#include "graph.hpp"
+
+namespace eachwise::detail::engine {
+
+using loop_arguments = std::array<const void*, 3>;
+using loop = void (*)(void* out, const loop_arguments& args, std::size_t count);
+
+loop cast_loop(dtype from, dtype to);
+
+/// For a function or a cast whose arguments are in g.
+loop loop_for(const graph& g, const node& n);
+
+/// Writes `count` copies of one element.
+void repeat(void* out, const void* element, dtype type, std::size_t count);
+
+}  // namespace eachwise::detail::engine

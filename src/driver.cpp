@@ -1,0 +1,133 @@
+#include "driver.hpp"
+
+#include <vector>
+
+#include "shared_library.hpp"
+
+namespace eachwise::detail::engine {
+namespace {
+
+constexpr const char* install_advice =
+    "eachwise: the NVIDIA driver is missing or too old: install version 530 or later (CUDA 12.1)";
+
+// The parts of cuda.h that are used, so that building the library needs no toolkit.
+enum : int {
+  multiprocessor_count = 16,
+  capability_major = 75,
+  capability_minor = 76,
+  shared_bytes_opt_in = 97,
+  programmatic_stream_serialization = 6,
+  relaxed_capture = 2,
+};
+
+struct launch_attribute {
+  int id;
+  alignas(8) int value[16];
+};
+
+struct launch_config {
+  unsigned grid[3];
+  unsigned block[3];
+  unsigned shared_bytes;
+  void* stream;
+  const launch_attribute* attributes;
+  unsigned attribute_count;
+};
+
+shared_library open_driver() {
+  void* handle = dlopen("libcuda.so.1", RTLD_NOW);
+  if (handle == nullptr) fail(install_advice);
+  return {handle, install_advice};
+}
+
+struct driver_api {
+  shared_library library = open_driver();
+  int (*init)(unsigned) = library["cuInit"];
+  int (*version)(int*) = library["cuDriverGetVersion"];
+  int (*error_string)(int, const char**) = library["cuGetErrorString"];
+  int (*device_count)(int*) = library["cuDeviceGetCount"];
+  int (*device_at)(int*, int) = library["cuDeviceGet"];
+  int (*attribute)(int*, int, int) = library["cuDeviceGetAttribute"];
+  int (*current_context)(void**) = library["cuCtxGetCurrent"];
+  int (*set_context)(void*) = library["cuCtxSetCurrent"];
+  int (*primary_context)(void**, int) = library["cuDevicePrimaryCtxRetain"];
+  int (*exchange_capture_mode)(int*) = library["cuThreadExchangeStreamCaptureMode"];
+  int (*load_library)(void**, const void*, void*, void*, unsigned, void*, void*,
+                      unsigned) = library["cuLibraryLoadData"];
+  int (*find_kernel)(void**, void*, const char*) = library["cuLibraryGetKernel"];
+  int (*launch)(const launch_config*, void*, const void**, void**) = library["cuLaunchKernelEx"];
+  std::vector<int> devices;
+  std::vector<card> cards;
+
+  void check(int status, const char* action) const {
+    if (status == 0) return;
+    const char* text = nullptr;
+    error_string(status, &text);
+    fail("eachwise: could not ", action, ": ", text == nullptr ? "unknown CUDA error" : text);
+  }
+
+  driver_api() {
+    int supported = 0;
+    if (version(&supported) != 0 || supported < 12010) fail(install_advice);
+    if (supported / 1000 < nvrtc_version() / 1000) {
+      fail("eachwise: the NVIDIA driver is too old for this NVRTC: install one that supports CUDA ",
+           nvrtc_version() / 1000);
+    }
+    check(init(0), "start the CUDA driver");
+    int count = 0;
+    check(device_count(&count), "count the GPUs");
+    for (int ordinal = 0; ordinal < count; ++ordinal) {
+      int device = 0;
+      check(device_at(&device, ordinal), "find a GPU");
+      const auto ask = [&](int which) {
+        int value = 0;
+        check(attribute(&value, which, device), "query a GPU");
+        return value;
+      };
+      devices.push_back(device);
+      cards.push_back(
+          {10 * ask(capability_major) + ask(capability_minor), ask(multiprocessor_count), ask(shared_bytes_opt_in)});
+    }
+  }
+};
+
+const driver_api& api() {
+  static const auto* const only = new driver_api;
+  return *only;
+}
+
+}  // namespace
+
+const card& driver_card(int device) { return api().cards.at(device); }
+
+void* load_kernel(const compiled_kernel& kernel) {
+  // Loading involves no stream, and must not invalidate a capture in progress.
+  int mode = relaxed_capture;
+  api().exchange_capture_mode(&mode);
+  void* library = nullptr;
+  void* loaded = nullptr;
+  int status = api().load_library(&library, kernel.cubin.data(), nullptr, nullptr, 0, nullptr, nullptr, 0);
+  if (status == 0) status = api().find_kernel(&loaded, library, kernel.symbol.c_str());
+  api().exchange_capture_mode(&mode);
+  api().check(status, "load a kernel");
+  return loaded;
+}
+
+void launch_on(int device, void* stream, void* kernel, const launch& shape) {
+  const driver_api& cuda = api();
+  // A thread that has not called the CUDA runtime yet has no context.
+  void* context = nullptr;
+  cuda.check(cuda.current_context(&context), "find the CUDA context");
+  if (context == nullptr) {
+    cuda.check(cuda.primary_context(&context, cuda.devices.at(device)), "find the CUDA context");
+    cuda.check(cuda.set_context(context), "set the CUDA context");
+  }
+  const launch_attribute dependent{programmatic_stream_serialization, {1}};
+  const launch_config config{{shape.blocks(), 1, 1},   {shape.threads, 1, 1}, shape.shared_bytes, stream, &dependent,
+                             shape.dependent ? 1U : 0U};
+  const u64 stateless_functor = 0;
+  const void* arguments[] = {shape.table, &stateless_functor};
+  cuda.check(cuda.launch(&config, kernel, arguments, nullptr), "launch a kernel");
+}
+
+}  // namespace eachwise::detail::engine

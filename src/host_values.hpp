@@ -1,0 +1,26 @@
+// The nodes of a graph that depend only on the host's numbers, computed once a call and not in every thread.
+#pragma once
+
+#include <vector>
+
+#include "cpu_loops.hpp"
+#include "program.hpp"
+
+namespace eachwise::detail::engine {
+
+class host_values {
+ public:
+  host_values(const graph& g, std::span<const node_id> nodes, const batch& items);
+
+  [[nodiscard]] const slot_data& operator[](node_id id) const { return values_[id]; }
+
+ private:
+  /// A value for each of `count` items, without gaps.
+  const void* dense(node_id id, dtype type, std::size_t count);
+  void* allocate(dtype type, std::size_t count);
+
+  std::vector<slot_data> values_;
+  std::vector<std::vector<u64>> memory_;
+};
+
+}  // namespace eachwise::detail::engine

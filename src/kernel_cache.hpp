@@ -1,0 +1,13 @@
+// Compiled kernels on disk. A damaged entry is a miss, and a cache that cannot be written costs only time.
+#pragma once
+
+#include <string>
+
+#include "nvrtc.hpp"
+
+namespace eachwise::detail::engine {
+
+/// From the cache, or else compiled and stored there.
+compiled_kernel cached_compile(const std::string& source, const std::string& kernel, int arch);
+
+}  // namespace eachwise::detail::engine
