@@ -31,6 +31,15 @@ UNITS = {
 }
 
 
+def unit_files() -> dict[str, list[str]]:
+    """The files of each unit. One that UNITS does not name joins the unit whose headers it needs."""
+    files = {unit: list(names) for unit, (_, names) in UNITS.items()}
+    for path in sorted(SOURCES.glob("*.cpp")):
+        if not any(path.stem in names for names in files.values()):
+            files["python" if '"python_objects.hpp"' in path.read_text() else "calls"].append(path.stem)
+    return files
+
+
 def find_compiler() -> list[str]:
     chosen = shlex.split(os.environ.get("CXX", ""))
     for command in [chosen] if chosen else [["c++"], ["g++"], ["clang++"]]:
@@ -75,8 +84,8 @@ def _compile(folder: Path) -> Path:
     flags = [*compile_flags(), *openmp]
 
     def compile_unit(unit: str) -> str:
-        level, files = UNITS[unit]
-        source = "".join(f'#include "{name}.cpp"\n' for name in files)
+        level = UNITS[unit][0]
+        source = "".join(f'#include "{name}.cpp"\n' for name in unit_files()[unit])
         _run([*compiler, *flags, level, "-pipe", "-x", "c++", "-c", "-", "-o", str(folder / f"{unit}.o")], source)
         return str(folder / f"{unit}.o")
 
