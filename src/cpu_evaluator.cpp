@@ -86,8 +86,8 @@ class cpu_pass::worker {
     if (own_tile < body_tiles) {
       run_range(head + own_tile * elements, head + std::min(body, (own_tile + u64{1}) * elements));
     } else {
-      const u64 first = (own_tile - body_tiles) * elements;
-      const u64 end = std::min(shape.loose(), first + elements);
+      const u64 first = (own_tile - body_tiles) * size.loose_elements;
+      const u64 end = std::min(shape.loose(), first + size.loose_elements);
       run_range(first, std::min(end, head));
       run_range(body + std::max(first, head), body + end);
     }

@@ -14,6 +14,7 @@ namespace eachwise::detail::engine {
 struct tile_size {
   u64 lane_elements;
   u64 vectors;
+  u64 loose_elements;
 };
 
 class cpu_pass {

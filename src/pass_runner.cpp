@@ -87,9 +87,10 @@ class pass_runner::pass_launcher final : public launcher {
     constexpr u64 elements_worth_a_thread = 1 << 15;
     const table_header& table = *shape.table;
     const bool over_items = runner_.pass_.over_items;
-    const tile_size size{
-        static_cast<u64>(runner_.load_.lane_elements(shape.variant.vector_bytes)),
-        u64{over_items ? 1 : table.steps} * (runner_.load_.reduces ? shape.threads : 32) * shape.variant.vectors};
+    const bool reduces = runner_.load_.reduces;
+    const u64 lane = runner_.load_.lane_elements(shape.variant.vector_bytes);
+    const u64 vectors = u64{over_items ? 1 : table.steps} * (reduces ? shape.threads : 32) * shape.variant.vectors;
+    const tile_size size{lane, vectors, reduces ? lane * vectors : loose_tile_elements};
     where_.parallel_for(
         over_items ? table.items : table.tiles,
         static_cast<i64>(divide_up(elements_worth_a_thread, size.vectors * size.lane_elements)),

@@ -16,7 +16,7 @@ constexpr int newest_built_arch = built_archs[sizeof built_archs / sizeof(int) -
 
 /// The variants that a call compiles. Each costs the user compile time.
 struct variant_set {
-  kernel_variant member[40]{};
+  kernel_variant member[20]{};
   int size = 0;
 
   constexpr void add(const kernel_variant& variant) {
@@ -34,20 +34,18 @@ constexpr variant_set variants_for(const workload& load, bool own_policy, int ar
     const int most = load.most_vectors(bytes);
     set.add({bytes, most});
     if (!load.list && !load.reduces) set.add({bytes, 1});
-    if (load.input_bytes != 0) set.add({bytes, most, true});
+    const int fewest_shifted = load.fewest_shifted_vectors(bytes);
+    if (load.input_bytes != 0) set.add({bytes, most > fewest_shifted ? most : fewest_shifted, true});
+    if (own_policy || (load.list && !load.reduces)) set.add({bytes, most, false, load_method::vectors, true});
     if (own_policy) {
       for (const int vectors : {1, 2, 4, 8}) set.add({bytes, vectors});
-      set.add({bytes, most, false, load_method::vectors, true});
-      if (load.input_bytes != 0) set.add({bytes, most == 1 ? 2 : 1, true});
+      if (load.input_bytes != 0) set.add({bytes, most == 4 || fewest_shifted == 2 ? 4 : 2, true});
     }
   }
-  for (const bool shifted : {false, true}) {
-    if (load.tabulable) set.add({16, 4, shifted, load_method::table});
-    if (load.tabulable && own_policy && !shifted) set.add({16, 2, false, load_method::table});  // TEMPORARY
-    if (load.tabulable && own_policy && !shifted) set.add({16, 8, false, load_method::table});  // TEMPORARY
-    if (!own_policy || load.reduces || load.input_bytes == 0 || load.widest > 16 || load.input_bytes > 256) continue;
-    if (arch >= 80) set.add({16, 1, shifted, load_method::async});
-    if (arch >= 90) set.add({16, 1, shifted, load_method::bulk});
+  if (load.tabulable) {
+    for (const bool shifted : {false, true}) set.add({16, 4, shifted, load_method::table});
+    if (own_policy) set.add({16, 2, false, load_method::table});  // TEMPORARY
+    if (own_policy) set.add({16, 8, false, load_method::table});  // TEMPORARY
   }
   return set;
 }
@@ -65,12 +63,10 @@ class runtime_launcher final : public launcher {
 
   [[nodiscard]] kernel_variant nearest(const kernel_variant& wanted) const override {
     const auto distance = [&](const kernel_variant& v) {
-      const int needs = v.load == load_method::bulk    ? 90
-                        : v.load == load_method::async ? 80
-                        : v.vector_bytes == 32         ? 100
-                                                       : 0;
-      if (v.shifted != wanted.shifted || needs > built_for || (v.load != wanted.load && v.load != load_method::vectors))
+      const bool runs_here = v.vector_bytes == 16 || built_for >= 100;
+      if (v.shifted != wanted.shifted || !runs_here || (v.load != wanted.load && v.load != load_method::vectors)) {
         return 1000;
+      }
       return (v.load != wanted.load ? 200 : 0) + (v.vector_bytes != wanted.vector_bytes ? 100 : 0) +
              (v.persistent != wanted.persistent ? 20 : 0) +
              (v.vectors > wanted.vectors ? v.vectors - wanted.vectors : wanted.vectors - v.vectors);
@@ -152,7 +148,8 @@ struct tile_kernels {
     if constexpr (I + 1 < variants.size) {
       if (index > I) return find<I + 1>(index, size_class);
     }
-    return with_table<tile_kernels>(size_class, []<class Table>(type_tag<Table>) {
+    constexpr int first_class = variants.member[I].persistent ? format.largest_class : format.smallest_class;
+    return with_table<tile_kernels, first_class>(size_class, []<class Table>(type_tag<Table>) {
       constexpr kernel_variant v = variants.member[I];
       using shape = variant<load.lane_elements(v.vector_bytes), v.vectors, v.shifted, v.load>;
       if constexpr (v.load == load_method::table) {

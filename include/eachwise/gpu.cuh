@@ -15,7 +15,7 @@ policy settle_policy(const gpu_target<Policy>& target, const job& work, const wo
   } else {
     u64 elements = 0;
     for (const i64 size : work.sizes) elements += size;
-    return pick_policy(kernels.gpu, kernels.built_for, load, elements);
+    return pick_policy(kernels.gpu, kernels.built_for, load, elements, work.sizes.size());
   }
 }
 
@@ -55,7 +55,10 @@ void gpu_reduce(const gpu_target<Policy>& target, std::span<const i64> sizes, co
 
   auto partials = shared(partials_out<R>{nullptr, reducer});
   const auto operands = std::apply(
-      [&](const In&... in) { return several<operand, sizeof...(In) + 1>{{in.erased()..., partials.erased()}}; }, ins);
+      [&](const In&... in) {
+        return several<operand, sizeof...(In) + 1>{{in.erased()..., partials.erased()}};
+      },
+      ins);
   const job work{sizes, operands.item};
   const int device = current_device();
   runtime_launcher kernels = all::launcher_for(target.stream, device, map);

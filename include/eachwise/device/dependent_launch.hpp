@@ -26,19 +26,20 @@ EACHWISE_DEVICE void drop_cached_lines() {
 #endif
 }
 
-/// Every thread calls this before it touches global memory, even one with nothing to do.
+/// Every thread calls this before it touches global memory, even one with nothing to do. A block that does not
+/// `release` the next kernel does so by ending.
 ///
 /// A launch that overlaps the last does not wait here. It cannot start before every block of that launch has
 /// released it, and each does so only after its own wait, so all work from before the call is complete. But it may
 /// run on a multiprocessor where no block has waited, and whose cache is older than that work.
 template <bool Single>
-EACHWISE_DEVICE void enter_kernel(const table_reader<Single>& table) {
+EACHWISE_DEVICE void enter_kernel(const table_reader<Single>& table, bool release) {
   if (!Single && (table.header.flags & overlaps_last) != 0) {
     drop_cached_lines();
   } else {
     wait_for_previous_kernel();
   }
-  if ((table.header.flags & release_early) != 0) release_next_kernel();
+  if (release) release_next_kernel();
 }
 
 /// An overlapping launch ends after the one before it, so that waiting for the last launch waits for the whole call.

@@ -8,9 +8,6 @@
 
 namespace eachwise::detail {
 
-template <class Source>
-using opened_t = decltype(some<const Source&>().open());
-
 template <bool Packed, class Source>
 using argument_t = decltype(argument<Packed>(some<opened_t<Source>>().fetch_one(0), 0));
 
@@ -31,9 +28,6 @@ struct table_walker;
 
 template <class Variant, class Signature, class... In, class... Out, int... I, int... K>
 struct table_walker<Variant, Signature, type_list<In...>, type_list<Out...>, indices<I...>, indices<K...>> {
-  static constexpr bool stepped =
-      Signature::reduces || Variant::load == load_method::async || Variant::load == load_method::bulk;
-
   /// Runs one tile. `ready()` comes between reading the table and touching global memory, and may call the tile off.
   template <bool Single, class F, class Ready>
   EACHWISE_DEVICE static void run(const table_reader<Single>& table, u32 tile, F& f, const Ready& ready) {
@@ -41,12 +35,14 @@ struct table_walker<Variant, Signature, type_list<In...>, type_list<Out...>, ind
     if constexpr (check_arguments<packed, unmarked_t<F>, argument_t<packed, In>...>()) {
       const tile_position at = table.locate(tile);
       const extent item = table.extent_of(at.item);
+      using runner = tile_runner<Variant, packed, type_list<In...>, type_list<Out...>>;
       [&](const In&... in, const Out&... out) {
-        if (!ready()) return;
-        using runner = tile_runner<Variant, packed, Signature::reduces, type_list<opened_t<In>...>,
-                                   type_list<opened_t<Out>...>, indices<K...>>;
-        runner::run(f, item, at.tile, stepped ? table.header.steps : 1, table.header.tiles_before + tile, in.open()...,
-                    out.open()...);
+        if constexpr (!Signature::reduces) {
+          runner::transform(f, item, at.tile, ready, in..., out...);
+        } else if (ready()) {
+          runner::reduce(f, item, at.tile, table.header.steps, table.header.tiles_before + tile, in.open()...,
+                         out.open()...);
+        }
       }(in_global_memory(Signature::template read<In, I>(table, at.item))...,
         in_global_memory(Signature::template read<Out, Signature::inputs + K>(table, at.item))...);
     }
@@ -60,11 +56,15 @@ template <class Variant, class Signature, class Table, class F, bool Persistent 
 __global__ void tile_kernel(const __grid_constant__ Table table, F f) {
   using walker = table_walker<Variant, Signature>;
   const table_reader<Table::single> reader{table.header};
+  u32 tile = Signature::reduces ? blockIdx.x : warp_in_grid();
+#ifdef TOUCH
+  if constexpr (Table::single)
+    tile += static_cast<u32>(table.rest[sizeof(table.rest) / 8 - 1]) & (table.header.items - 1);
+#endif
   const auto enter = [&] {
-    enter_kernel(reader);
+    enter_kernel(reader, Persistent || tile >= table.header.first_releasing_tile);
     return !is_skipped(table.header);
   };
-  u32 tile = Signature::reduces ? blockIdx.x : warp_in_grid();
   if constexpr (Persistent) {
     const u32 stride = Signature::reduces ? gridDim.x : gridDim.x * (blockDim.x / 32);
     if (enter()) {
@@ -130,7 +130,7 @@ EACHWISE_DEVICE void run_item(type_list<In...> /*ins*/, type_list<Out...> /*outs
 template <class Signature, class Table, class F>
 __global__ void item_kernel(const __grid_constant__ Table table, F f) {
   const table_reader<Table::single> reader{table.header};
-  enter_kernel(reader);
+  enter_kernel(reader, true);
   if (!is_skipped(table.header)) {
     run_item<Signature>(typename Signature::ins{}, typename Signature::outs{}, indices_below<Signature::inputs>{},
                         indices_below<Signature::outputs>{}, reader, f);

@@ -15,7 +15,7 @@ __global__ void tabulate_kernel(lookup_table* lookup, F f) {
   wait_for_previous_kernel();
   release_next_kernel();
   const u32 pattern = blockIdx.x * blockDim.x + threadIdx.x;
-  if (pattern == 0) lookup->tiles_taken = 0;
+  if (pattern < lookup_threads / 32) lookup->tiles_taken[pattern][0] = 0;
   if constexpr (check_arguments<packed, unmarked_t<F>, argument_t<packed, array_in<In>>>()) {
     const auto all = apply<1, packed>(f, registers<In, 1>{{pattern}});
     const auto result = column_of<0, 1, Out>(all);
@@ -36,7 +36,7 @@ __global__ void __launch_bounds__(lookup_threads, 1)
   using walker = table_walker<Variant, signature<type_list<array_in<u16>>, type_list<array_out<u16>>>>;
   extern __shared__ aligned_words<4> eachwise_shared[];
   const table_reader<Table::single> reader{table.header};
-  enter_kernel(reader);
+  enter_kernel(reader, true);
   if (is_skipped(table.header)) return;
   const auto* from = reinterpret_cast<const aligned_words<4>*>(lookup->result);
   EACHWISE_UNROLL
@@ -45,15 +45,16 @@ __global__ void __launch_bounds__(lookup_threads, 1)
   __syncthreads();
 
   look_up f{reinterpret_cast<const u16*>(eachwise_shared)};
-  const u32 warps = gridDim.x * (lookup_threads / 32);
-  const u32 tiles = table.header.tiles;
-  for (u32 tile = warp_in_grid(); tile < tiles;) {
-    // Taking tiles in turn keeps the warps on one front in memory. Each tile draws once, so the count wraps to 0 for
-    // the call's next launch.
-    u32 next = tile;
-    if (table.header.steps == 1 && threadIdx.x % 32 == 0) next = atomicInc(&lookup->tiles_taken, tiles - 1);
-    walker::run(reader, tile, f, [] { return true; });
-    tile = warps + __shfl_sync(~0U, next, 0);
+  constexpr u32 warps = lookup_threads / 32;
+  const u32 warp = threadIdx.x / 32;
+  const u32 turns = (table.header.tiles + warps - 1 - warp) / warps;
+  for (u32 turn = blockIdx.x; turn < turns;) {
+    // Drawing tiles keeps the blocks on one front in memory; one counter for all warps would be too slow. Each tile
+    // draws once, so the count wraps to 0 for the call's next launch.
+    u32 next = turn;
+    if (table.header.steps == 1 && threadIdx.x % 32 == 0) next = atomicInc(lookup->tiles_taken[warp], turns - 1);
+    walker::run(reader, turn * warps + warp, f, [] { return true; });
+    turn = gridDim.x + __shfl_sync(~0U, next, 0);
   }
 }
 

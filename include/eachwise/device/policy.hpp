@@ -5,11 +5,9 @@
 
 namespace eachwise {
 
-/// How inputs reach the registers.
+/// How results come about. Copies through shared memory are not offered: they won no row (docs/tuning.md).
 enum class load_method {
   vectors,  ///< plain loads
-  async,    ///< cp.async through shared memory; sm_80 and later
-  bulk,     ///< bulk copies (TMA) through shared memory; sm_90 and later
   table,    ///< plain loads, and the function's results from a table in shared memory
 };
 

@@ -111,28 +111,28 @@ struct registers {
       registers<T, 1> one;
       EACHWISE_UNROLL
       for (int w = 0; w < one.words; ++w) one.word[w] = word[i * one.words + w];
-      return bit_cast<T>(one);
+      return detail::bit_cast<T>(one);
     } else if constexpr (same<T, bool>) {
       return piece<1>(i) != 0;
     } else if constexpr (sizeof(T) <= 2) {
-      return bit_cast<T>(piece<sizeof(T)>(i));
+      return detail::bit_cast<T>(piece<sizeof(T)>(i));
     } else {
       byte_array<sizeof(T)> one;
       EACHWISE_UNROLL
       for (int b = 0; b < int{sizeof(T)}; ++b) one.byte[b] = piece<1>(i * sizeof(T) + b);
-      return bit_cast<T>(one);
+      return detail::bit_cast<T>(one);
     }
   }
 
   EACHWISE_FN void set(int i, const T& value) {
     if constexpr (sizeof(T) % 4 == 0) {
-      const auto one = bit_cast<registers<T, 1>>(value);
+      const auto one = detail::bit_cast<registers<T, 1>>(value);
       EACHWISE_UNROLL
       for (int w = 0; w < one.words; ++w) word[i * one.words + w] = one.word[w];
     } else if constexpr (sizeof(T) <= 2) {
-      set_piece<sizeof(T)>(i, bit_cast<choose_t<sizeof(T) == 1, u8, u16>>(value));
+      set_piece<sizeof(T)>(i, detail::bit_cast<choose_t<sizeof(T) == 1, u8, u16>>(value));
     } else {
-      const auto one = bit_cast<byte_array<sizeof(T)>>(value);
+      const auto one = detail::bit_cast<byte_array<sizeof(T)>>(value);
       EACHWISE_UNROLL
       for (int b = 0; b < int{sizeof(T)}; ++b) set_piece<1>(i * sizeof(T) + b, one.byte[b]);
     }

@@ -40,26 +40,28 @@ struct extent {
   EACHWISE_FN i64 count() const { return static_cast<i64>(bits) >> count_shift; }
 };
 
+/// In a transform, one for each lane: a second round of loads would double the time of a short call.
+inline constexpr u32 loose_tile_elements = 32;
+
 struct column {
   u16 offset, stride;
 };
 
-enum launch_flag : u32 {
-  release_early = 1,  ///< the next kernel may start as soon as this one has
-  overlaps_last = 2,  ///< the launch before this one belongs to the same call, and touches other memory
-};
+/// A flag: the launch before this one belongs to the same call, and touches other memory.
+inline constexpr u32 overlaps_last = 1;
 
 struct table_header {
   u32 tiles;
-  u32 steps;         ///< rounds of loads in a tile
+  u32 steps;         ///< rounds of loads in a reduction's tile
   u32 tiles_before;  ///< in the call's earlier launches
   u32 flags;
+  u32 first_releasing_tile;  ///< this and later ones let the next kernel start as soon as they have
   u32 hint_shift;
   u32 hints_at;
   u32 first_tiles_at;
   u32 records_at;
-  u32 record_bytes;
-  u32 items;
+  u16 record_bytes;
+  u16 items;
   const float* skip;  ///< if set, a non-zero value there turns the launch into a no-op
 };
 
@@ -120,11 +122,12 @@ struct tile_table {
   u64 rest[(Bytes - sizeof(table_header)) / 8];
 };
 
+inline constexpr int lookup_threads = 1024;
+
 /// The scratch memory of a call that looks its results up.
 struct lookup_table {
   u16 result[1 << 16];
-  u32 tiles_taken;
+  u32 tiles_taken[lookup_threads / 32][64];  ///< a counter for each warp of a block, each in a cache line of its own
 };
-inline constexpr int lookup_threads = 1024;
 
 }  // namespace eachwise::detail

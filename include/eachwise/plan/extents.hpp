@@ -9,16 +9,10 @@ namespace eachwise::detail {
 
 class extent_finder {
  public:
-  /// `staged` inputs are copied in whole 16-byte units, and so may reach further past their elements.
-  extent_finder(const job& work, int lane_elements, bool staged)
-      : work_(work),
-        lane_(lane_elements),
-        lane_shift_(__builtin_ctz(lane_elements)),
-        margin_(staged && lane_ < 16 ? 16 : lane_) {
+  extent_finder(const job& work, int lane_elements)
+      : work_(work), lane_(lane_elements), lane_shift_(__builtin_ctz(lane_elements)) {
     for (const operand& array : work.operands) {
-      if (!array.is_array()) continue;
-      if (anchor_ == nullptr || (array.written && !anchor_->written)) anchor_ = &array;
-      always_margin_ = always_margin_ || (staged && !array.written && width(array) < 16);
+      if (array.is_array() && (anchor_ == nullptr || (array.written && !anchor_->written))) anchor_ = &array;
     }
   }
 
@@ -29,24 +23,22 @@ class extent_finder {
     const auto size = static_cast<u64>(work_.sizes[item]);
     u64 addresses = 0;
     for (const operand& array : work_.operands) addresses |= array.is_array() ? array.address(item) : 0;
-    if (addresses % line_bytes == 0 && !always_margin_) return split(size, 0, 0);
+    if (addresses % line_bytes == 0) return split(size, 0, 0);
 
     u64 head = head_for_anchor(item, size);
     for (u64 tried = 0; !aligned(item, head, true); head = tried++) {
       if (tried == lane_) return extent::all_loose(size);
     }
-    const bool inputs_aligned = aligned(item, head, false);
-    if (inputs_aligned && !always_margin_) return split(size, head, 0);
+    if (aligned(item, head, false)) return split(size, head, 0);
     // The aligned loads that cover a misaligned vector reach past it, and must not leave the array.
-    while (head < margin_) head += period(size);
-    const extent found = split(size, head, margin_);
-    shifted_ = shifted_ || (!inputs_aligned && found.vectors() != 0);
+    while (head < lane_) head += period(size);
+    const extent found = split(size, head, lane_);
+    shifted_ = shifted_ || found.vectors() != 0;
     return found;
   }
 
  private:
   static constexpr u64 line_bytes = 128;
-  static constexpr u64 short_item = 64;      // two rounds of one warp beat a second tile
   static constexpr u64 long_item = 1 << 15;  // worth a longer head, to start each warp on a cache line
 
   [[nodiscard]] u64 width(const operand& array) const {
@@ -76,15 +68,13 @@ class extent_finder {
     if (size < head + lane_ + margin) return extent::all_loose(size);
     const u64 vectors = (size - head - margin) >> lane_shift_;
     const u64 tail = size - head - (vectors << lane_shift_);
-    return size <= short_item && head + tail != 0 ? extent::all_loose(size) : extent::of(head, vectors, tail);
+    return size <= loose_tile_elements && head + tail != 0 ? extent::all_loose(size) : extent::of(head, vectors, tail);
   }
 
   const job& work_;
   u64 lane_;
   int lane_shift_;
-  u64 margin_;
   const operand* anchor_ = nullptr;  // the first output, or else the first input
-  bool always_margin_ = false;
   bool shifted_ = false;
 };
 

@@ -3,7 +3,6 @@
 
 #include <vector>
 
-#include "../device/staging.hpp"
 #include "extents.hpp"
 #include "table_writer.hpp"
 #include "tuning.hpp"
@@ -19,7 +18,6 @@ struct kernel_variant {
   bool persistent = false;
 
   bool operator==(const kernel_variant&) const = default;
-  [[nodiscard]] constexpr bool staged() const { return load == load_method::async || load == load_method::bulk; }
 };
 
 struct launch {
@@ -46,7 +44,7 @@ class launcher {
 };
 
 /// A reduction leaves at most this many partial results, and two more for each item.
-inline constexpr u64 most_partials = 8192;
+inline constexpr u64 most_partials = 4096;
 
 /// A job, cut into tiles.
 class schedule {
@@ -57,7 +55,7 @@ class schedule {
     variant_ = kernels.nearest(wanted);
     const int lane_elements = load.lane_elements(variant_.vector_bytes);
 
-    extent_finder extents(work, lane_elements, variant_.staged());
+    extent_finder extents(work, lane_elements);
     entries_.reserve(work.sizes.size());
     u64 elements = 0;
     for (std::size_t i = 0; i < work.sizes.size(); ++i) {
@@ -65,11 +63,14 @@ class schedule {
       if (work.sizes[i] != 0 || reduces_) entries_.push_back({extents.of(i), static_cast<u32>(i), 0});
     }
     wanted.shifted = extents.shifted();
+    if (wanted.shifted && wanted.vectors < load.fewest_shifted_vectors(wanted.vector_bytes)) {
+      wanted.vectors = load.fewest_shifted_vectors(wanted.vector_bytes);
+      if (threads_ % 64 == 0) threads_ /= 2;
+    }
     if (wanted.shifted) variant_ = kernels.nearest(wanted);
 
     if (variant_.load == load_method::table) threads_ = lookup_threads;
-    if (variant_.load == load_method::table && chosen.persistent) steps_ = 2;  // TEMPORARY
-    if (variant_.staged()) fit_stage(chosen.vectors, lane_elements);
+    if (variant_.load == load_method::table && (chosen.persistent || knob[5])) steps_ = 2;  // TEMPORARY
     if (reduces_) fit_reduction(elements, lane_elements);
     count_tiles(lane_elements);
   }
@@ -78,7 +79,10 @@ class schedule {
   [[nodiscard]] u64 tiles() const { return tiles_; }
 
   /// Launches the tiles. Each item in `breaks` starts a launch that waits for those before it.
-  void launch_tiles(launcher& kernels, const table_format& format, std::span<const u32> breaks = {}) const {
+  void launch_tiles(launcher& kernels, table_format format, std::span<const u32> breaks = {}) const {
+    // Persistent kernels are for the longest lists, and are compiled for the largest table alone.
+    if (variant_.persistent) format.smallest_class = format.largest_class;
+    const bool may_overlap = dependent_ && variant_.load != load_method::table;
     table_writer writer(work_, format);
     u32 tiles_before = 0;
     std::size_t first = 0;
@@ -90,14 +94,11 @@ class schedule {
         table_header& table = writer.table();
         if (table.tiles == 0) continue;
         const u32 warps = reduces_ ? table.tiles * (threads_ / 32) : table.tiles;
-        const bool may_overlap = dependent_ && variant_.load != load_method::table && knob[1] == 0;
-        const bool early = knob[0] == 0 ? fits_at_once(warps) : knob[0] == 1;
         table.steps = steps_;
         table.tiles_before = tiles_before;
-        table.flags =
-            (follows && may_overlap ? overlaps_last : 0) | (early || (first < end && may_overlap) ? release_early : 0);
-        kernels.start(
-            {variant_, writer.size_class(), &table, warps, threads_, threads_ / 32 * warp_shared_bytes_, dependent_});
+        table.flags = follows && may_overlap ? overlaps_last : 0;
+        table.first_releasing_tile = last_wave_of(table.tiles);
+        kernels.start({variant_, writer.size_class(), &table, warps, threads_, 0, dependent_});
         tiles_before += table.tiles;
         follows = true;
       }
@@ -109,25 +110,11 @@ class schedule {
   [[nodiscard]] std::span<const table_entry> entries() const { return entries_; }
 
  private:
-  /// Blocks of the next kernel that are let in early sit waiting on the multiprocessors. That is free only when this
-  /// kernel leaves room for them.
-  [[nodiscard]] bool fits_at_once(u32 warps) const {
-    return u64{warps} * 32 <= u64{1} * gpu_.multiprocessors * row_for(gpu_.arch).threads_per_sm;
-  }
-
-  void fit_stage(int vectors, int lane_elements) {
-    constexpr u32 default_shared_bytes = 48 << 10;
-    const auto bytes_for = [&](u32 steps) {
-      u32 bytes = stage_barrier_bytes;
-      for (const operand& array : work_.operands) {
-        if (array.is_array() && !array.written)
-          bytes += stage_bytes(steps * 32 * variant_.vectors * lane_elements, array.element_bytes);
-      }
-      return bytes;
-    };
-    for (steps_ = vectors / variant_.vectors; steps_ > 1 && bytes_for(steps_) > default_shared_bytes;) steps_ /= 2;
-    warp_shared_bytes_ = bytes_for(steps_);
-    while (threads_ > 32 && threads_ / 32 * warp_shared_bytes_ > default_shared_bytes) threads_ -= 32;
+  /// The next kernel starts once every block has released it or ended, so releasing from an earlier wave only costs.
+  [[nodiscard]] u32 last_wave_of(u32 tiles) const {
+    const u32 wave = gpu_.multiprocessors * row_for(gpu_.arch).threads_per_sm / (reduces_ ? threads_ : 32);
+    if (knob[0] != 0) return knob[0] == 1 ? 0 : tiles;
+    return tiles > wave ? tiles - wave : 0;
   }
 
   /// A reduction's tile is a power of two, so the block is one too; of a size that any kernel can be launched with.
@@ -138,15 +125,16 @@ class schedule {
     while (threads < 256 && 2 * threads <= threads_ && threads / 32 * warp_elements < mean) threads *= 2;
     threads_ = threads;
     const u64 step = threads / 32 * warp_elements;
-    const u64 most = knob[2] != 0 ? knob[2] : most_partials;
-    while (steps_ * step < 256 || (steps_ * step * most < elements && steps_ * step < (u64{1} << 30))) steps_ *= 2;
+    while (steps_ * step < 256 || (steps_ * step * most_partials < elements && steps_ * step < (u64{1} << 30))) {
+      steps_ *= 2;
+    }
   }
 
   void count_tiles(int lane_elements) {
     const u32 steps = variant_.load == load_method::table ? 1 : steps_;  // TEMPORARY
     const u64 tile_vectors = u64{steps} * (reduces_ ? threads_ : 32) * variant_.vectors;
     const int vector_shift = __builtin_ctzll(tile_vectors);
-    const int loose_shift = vector_shift + __builtin_ctz(lane_elements);
+    const int loose_shift = __builtin_ctzll(reduces_ ? tile_vectors * lane_elements : loose_tile_elements);
     const auto shift_up = [](u64 n, int shift) { return (n + (u64{1} << shift) - 1) >> shift; };
     for (table_entry& entry : entries_) {
       const u64 tiles = shift_up(entry.shape.vectors(), vector_shift) + shift_up(entry.shape.loose(), loose_shift);
@@ -165,7 +153,6 @@ class schedule {
   bool dependent_;
   u32 threads_;
   u32 steps_ = 1;
-  u32 warp_shared_bytes_ = 0;
   u64 tiles_ = 0;
   kernel_variant variant_;
   std::vector<table_entry> entries_;
@@ -184,7 +171,6 @@ inline void launch_items(launcher& kernels, const job& work, std::span<const tab
     entries = entries.subspan(writer.write(entries));
     table_header& table = writer.table();
     table.tiles_before = tiles_before;
-    table.flags = release_early;
     kernels.start({{}, writer.size_class(), &table, table.items * (threads / 32), threads, 0, dependent});
   }
 }

@@ -7,7 +7,6 @@
 #include "../device/tile_table.hpp"
 #include "error.hpp"
 #include "job.hpp"
-#include "tuning.hpp"
 
 namespace eachwise::detail {
 
@@ -60,8 +59,10 @@ class table_writer {
 
   /// Writes as many of the entries as one table takes, and says how many that is.
   std::size_t write(std::span<const table_entry> entries) {
-    size_class_ = knob[3] && format_.largest_class ? knob[3] : format_.smallest_class;
-    while (size_class_ < format_.largest_class && capacity(size_class_) < entries.size()) ++size_class_;
+    size_class_ = format_.smallest_class;
+    const std::size_t wanted =
+        entries.size() >= fewest_in_model && entries.size() < most_in_model ? most_in_model : entries.size();
+    while (size_class_ < format_.largest_class && capacity(size_class_) < wanted) ++size_class_;
     const std::size_t room = capacity(size_class_);
     if (room == 0)
       fail("eachwise: the operands of one item do not fit in a kernel's parameters; use fewer, or smaller iterators");
@@ -73,7 +74,7 @@ class table_writer {
     }
     table_.header = {};
     table_.header.tiles = static_cast<u32>(tiles);
-    table_.header.items = static_cast<u32>(count);
+    table_.header.items = static_cast<u16>(count);
     table_.header.skip = work_.skip;
     if (size_class_ == 0) {
       write_single(entries[0]);
@@ -84,6 +85,10 @@ class table_writer {
   }
 
  private:
+  /// Lists between these lengths, which are most models', share a size class and so a compiled kernel.
+  static constexpr std::size_t fewest_in_model = 128;
+  static constexpr std::size_t most_in_model = 450;
+
   [[nodiscard]] u32 most_hints(int size_class) const { return table_bytes(size_class, format_.functor_bytes) / 64; }
 
   [[nodiscard]] std::size_t capacity(int size_class) const {
@@ -141,7 +146,7 @@ class table_writer {
     const std::size_t records_at = shared_at + shared_bytes_;
     const std::size_t stride = record_bytes_;
     table_.header.records_at = static_cast<u32>(records_at);
-    table_.header.record_bytes = static_cast<u32>(stride);
+    table_.header.record_bytes = static_cast<u16>(stride);
     for (std::size_t i = 0; i < entries.size(); ++i) put(records_at + i * stride, entries[i].shape);
 
     std::size_t field_at = records_at + sizeof(extent);

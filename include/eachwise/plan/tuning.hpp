@@ -10,10 +10,9 @@
 namespace eachwise {
 
 inline std::string to_string(const policy& p) {
-  constexpr const char* loads[] = {"vectors", "async", "bulk", "table"};
-  const auto load = static_cast<unsigned>(p.load);
+  const char* load = p.load == load_method::vectors ? "vectors" : p.load == load_method::table ? "table" : "?";
   return detail::concat("policy{threads=", p.threads, ", vectors=", p.vectors, ", vector_bytes=", p.vector_bytes,
-                        ", load=", load < 4 ? loads[load] : "?", ", persistent=", p.persistent ? "true" : "false",
+                        ", load=", load, ", persistent=", p.persistent ? "true" : "false",
                         ", dependent_launch=", p.dependent_launch ? "true" : "false", "}");
 }
 
@@ -50,7 +49,7 @@ struct tuning_row {
 
 inline constexpr tuning_row tuning_rows[] = {
     {75, 1024, 12 << 10, 16, false},  {80, 2048, 16 << 10, 16, false},  {86, 1536, 16 << 10, 16, false},
-    {89, 1536, 16 << 10, 16, false},  {90, 2048, 48 << 10, 16, true},   {100, 2048, 64 << 10, 32, false},
+    {89, 1536, 16 << 10, 16, false},  {90, 2048, 32 << 10, 16, true},   {100, 2048, 64 << 10, 32, false},
     {110, 1536, 16 << 10, 16, false}, {120, 1536, 24 << 10, 16, false},
 };
 
@@ -64,6 +63,7 @@ constexpr tuning_row row_for(int arch) {
 /// What a policy depends on, short of the card and the size. All of it follows from types.
 struct workload {
   int input_bytes = 0;       ///< of one element of every input array
+  int output_bytes = 0;      ///< and of every output array
   int widest = 0;            ///< the largest power of two that divides an array's element size
   int largest = 1;           ///< element size
   int narrowest_input = 16;  ///< the smallest such power of two among the input arrays
@@ -75,7 +75,7 @@ struct workload {
 
   constexpr void add_array(int element_bytes, bool written) {
     const int unit = power_of_two_in(element_bytes, 32);
-    if (!written) input_bytes += element_bytes;
+    (written ? output_bytes : input_bytes) += element_bytes;
     if (!written && unit < narrowest_input) narrowest_input = unit;
     if (unit > widest) widest = unit;
     if (element_bytes > largest) largest = element_bytes;
@@ -88,14 +88,22 @@ struct workload {
     return elements;
   }
 
-  /// The vectors that each thread needs in flight on a full multiprocessor.
+  /// The vectors that each thread needs in flight on a full multiprocessor. More are slower, by 1 to 3% on sm_90.
   [[nodiscard]] constexpr int vectors_for(const tuning_row& row, int vector_bytes) const {
-    const int bytes = lane_elements(vector_bytes) * input_bytes;
-    int vectors = bytes == 0 ? 2 : 1;
-    while (vectors < 4 && bytes != 0 && vectors * bytes * row.threads_per_sm < row.bytes_in_flight) vectors *= 2;
-    // A thread that is computing has no loads in flight.
-    if ((costly || reduces) && vectors < 4 && bytes <= 2 * vector_bytes) vectors *= 2;
+    const int elements = lane_elements(vector_bytes);
+    const int bytes = elements * input_bytes;
+    if (bytes == 0) return 2;
+    // A reduction has no stores in flight, and a thread that is computing has no loads.
+    const int wanted = row.bytes_in_flight * (reduces ? 4 : costly ? 2 : 1);
+    // Two wide elements and a short store are too little work for a thread.
+    int vectors = elements <= 2 && output_bytes != 0 && elements * output_bytes < vector_bytes ? 2 : 1;
+    while (vectors < 4 && vectors * bytes * row.threads_per_sm < wanted) vectors *= 2;
     return vectors;
+  }
+
+  /// Shifting by less than a word is work enough to need a second vector in flight.
+  [[nodiscard]] constexpr int fewest_shifted_vectors(int vector_bytes) const {
+    return narrowest_input < 4 && lane_elements(vector_bytes) * input_bytes <= vector_bytes ? 2 : 1;
   }
 
   /// A default call compiles kernels for one vector and for this many, whatever card it later meets.
@@ -105,18 +113,24 @@ struct workload {
 };
 
 /// Below this, filling and copying a table costs more than it saves.
-inline constexpr u64 fewest_elements_for_table = u64{1} << 24;
+inline constexpr u64 fewest_elements_for_table = u64{1} << 22;
+
+/// So many short items take several launches, each of which is over too soon to start a block for every tile.
+inline constexpr u64 fewest_items_for_persistence = 2048;
 
 /// `built_for` is the architecture of the kernel's code, which may be older than the card's.
-inline policy pick_policy(const card& gpu, int built_for, const workload& load, u64 elements) {
+inline policy pick_policy(const card& gpu, int built_for, const workload& load, u64 elements, u64 items = 1) {
   const tuning_row row = row_for(gpu.arch);
   policy p;
   p.vector_bytes = built_for >= 100 ? row.vector_bytes : 16;
   const u64 one_wave = u64{1} * gpu.multiprocessors * row.threads_per_sm * load.lane_elements(p.vector_bytes);
   const bool deep = load.list || load.reduces || (elements > one_wave && load.vectors_for(row, p.vector_bytes) > 1);
   p.vectors = deep ? load.most_vectors(p.vector_bytes) : 1;
+  if (p.vectors > 1 && !load.reduces) p.threads = 128;
+  p.persistent = !load.reduces && items >= fewest_items_for_persistence && elements / items < 4096;
   p.dependent_launch = built_for >= 90;
-  if (load.tabulable && elements >= fewest_elements_for_table && gpu.shared_bytes >= int{sizeof(lookup_table)}) {
+  if (knob[4] == 0 && load.tabulable && elements >= fewest_elements_for_table &&
+      gpu.shared_bytes >= int{sizeof(lookup_table)}) {
     p.load = load_method::table;
   }
   return p;
