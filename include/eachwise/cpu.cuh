@@ -112,9 +112,13 @@ void host_reduce(std::span<const i64> sizes, R reducer, F map, const std::tuple<
       });
     };
     const auto items = static_cast<i64>(sizes.size());
-    for (i64 k = 0; k < (total ? 1 : items); ++k) {
-      const auto finished =
-          reducer.finish(convert<widened_t<state>>(total ? host_tree(reducer, 0, items, of_item) : of_item(k)));
+    // As on the GPU, every input is read before any result is written.
+    std::vector<registers<state, 1>> totals(total ? 1 : items);
+    for (i64 k = 0; k < std::ssize(totals); ++k) {
+      totals[k].set(0, total ? host_tree(reducer, 0, items, of_item) : of_item(k));
+    }
+    for (i64 k = 0; k < std::ssize(totals); ++k) {
+      const auto finished = reducer.finish(convert<widened_t<state>>(totals[k].get(0)));
       const returned<plain_t<decltype(finished)>, 1, false> all{{finished}};
       host_put(results[k], 0, column_of<0, 1, typename Results::type::element>(all));
     }

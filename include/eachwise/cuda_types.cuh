@@ -7,8 +7,10 @@
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 #else
-struct __half;         // NOLINT(bugprone-reserved-identifier)
-struct __nv_bfloat16;  // NOLINT(bugprone-reserved-identifier)
+struct __half;          // NOLINT(bugprone-reserved-identifier)
+struct __nv_bfloat16;   // NOLINT(bugprone-reserved-identifier)
+struct __half2;         // NOLINT(bugprone-reserved-identifier)
+struct __nv_bfloat162;  // NOLINT(bugprone-reserved-identifier)
 #endif
 
 namespace eachwise::detail {
@@ -17,5 +19,9 @@ template <>
 struct own<__half> : type_tag<float16> {};
 template <>
 struct own<__nv_bfloat16> : type_tag<bfloat16> {};
+
+/// These define copy constructors that only copy their bytes.
+template <class T>
+concept cuda_pair = one_of<T, __half2, __nv_bfloat162>;
 
 }  // namespace eachwise::detail

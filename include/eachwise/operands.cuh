@@ -44,8 +44,8 @@ auto unwrap(const A& a) {
     return +a;
   } else if constexpr (requires { requires std::is_pointer_v<decltype(try_unwrap_contiguous_iterator(a))>; }) {
     return try_unwrap_contiguous_iterator(a);
-  } else if constexpr (requires { requires std::is_pointer_v<decltype(raw_pointer_cast(a))>; }) {
-    return raw_pointer_cast(a);
+  } else if constexpr (requires { requires same<decltype(a.get()), typename A::raw_pointer>; }) {
+    return a.get();
   } else if constexpr (requires { requires std::contiguous_iterator<A> && !std::is_pointer_v<A>; }) {
     return std::to_address(a);
   } else {
@@ -55,7 +55,7 @@ auto unwrap(const A& a) {
 
 template <class T>
 constexpr void check_element() {
-  static_assert(number<T> || std::is_trivially_copyable_v<T> ||
+  static_assert(number<T> || cuda_pair<T> || std::is_trivially_copyable_v<T> ||
                     (std::is_trivially_copy_constructible_v<T> && std::is_trivially_destructible_v<T>),
                 "eachwise: the elements of an array must be trivially copyable");
 }

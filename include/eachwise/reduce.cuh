@@ -6,6 +6,9 @@
 namespace eachwise {
 namespace detail {
 
+template <class Op>
+inline constexpr bool is_extreme = one_of<unmarked_t<Op>, minimum_fn, maximum_fn>;
+
 /// The accumulator of a built-in op. The host cannot ask a map what it returns, so this follows from the arrays: the
 /// result's type, or float at least, widened by any input of the result's kind.
 template <class Op, class F, class Result, class... In>
@@ -18,6 +21,9 @@ constexpr auto accumulator_for() {
     static_assert(never<Op>, "eachwise: only numbers have a built-in identity: write ew::reducer(op, identity)");
   } else if constexpr (same<F, identity_fn>) {
     return promote<result, choose_t<number<In>, In, bool>...>();
+  } else if constexpr (integer<result> && is_extreme<Op>) {
+    // A sum that wraps on the way still ends right, but a mapped value that wraps could pass for the extreme.
+    return promote<result, i64, choose_t<integer<In>, In, bool>...>();
   } else if constexpr (whole<result>) {
     return promote<result, choose_t<integer<In> && integer<result>, In, bool>...>();
   } else {
@@ -39,9 +45,14 @@ void run_reduce(const call_names& names, const Target& target, std::span<const i
     if (reducer.p != reducer.p) fail(names.function, ": the order of the norm is NaN");
     reducer.p == 2 ? run_with(euclidean_norm<real>{}) : run_with(power_norm<real>(static_cast<real>(reducer.p)));
   } else if constexpr (has_identity<unmarked_t<Reducer>>) {
-    run_with(
-        builtin_reducer<typename decltype(accumulator_for<Reducer, F, result, typename In::type::element...>())::type>(
-            reducer));
+    using state = typename decltype(accumulator_for<Reducer, F, result, typename In::type::element...>())::type;
+    auto resolved = builtin_reducer<state>(reducer);
+    if constexpr (integer<result> && integer<state> && is_extreme<Reducer> &&
+                  (signed_integer<state> ? sizeof(result) < sizeof(state) : !signed_integer<result>)) {
+      // An empty array gives the result's extreme; the accumulator's would wrap.
+      resolved.identity = convert<state>(identity_of<result>(unmark(reducer)));
+    }
+    run_with(resolved);
   } else if constexpr (requires { reducer.op, reducer.identity, reducer.finish; }) {
     std::apply(
         [&](const In&... in) {
@@ -65,7 +76,11 @@ template <class Result>
 auto result_source(const char* function, const Result& result) {
   const auto source = output_source(result);
   if constexpr (is_array_out<plain_t<decltype(source)>>) {
+    constexpr int alignment = element_access<typename plain_t<decltype(source)>::element>;
     if (source.data == nullptr) fail(function, ": the result is a null pointer");
+    if (reinterpret_cast<u64>(source.data) % alignment != 0) {
+      fail(function, ": the result is not aligned to the ", alignment, " bytes of its type");
+    }
   }
   return source;
 }
@@ -74,20 +89,20 @@ auto result_source(const char* function, const Result& result) {
 
 /// *result = the reduction of map(inputs[i]...) for i below n; the reducer's identity if n is 0.
 template <class Where, class... In, class Result, class Reducer, class F = detail::identity_fn>
-void transform_reduce(const Where& where, long long n, const detail::in_arguments<In...>& inputs, Result result,
+void transform_reduce(const Where& place, long long n, const detail::in_arguments<In...>& inputs, Result result,
                       Reducer reducer, F map = {}) {
   const detail::call_names names{"transform_reduce", sizeof...(In), false};
-  detail::run_reduce<false, false>(names, detail::target_of(names.function, where), {&n, 1}, reducer, map,
+  detail::run_reduce<false, false>(names, detail::target_of(names.function, place), {&n, 1}, reducer, map,
                                    detail::single_inputs(inputs),
                                    detail::shared(detail::result_source(names.function, result)));
 }
 
 /// results[k] = the reduction of item k; or, given `total(result)`, that of all items together.
 template <class Where, class Sizes, class... In, class Results, class Reducer, class F = detail::identity_fn>
-void transform_reduce_each(const Where& where, const Sizes& sizes, const detail::in_arguments<In...>& inputs,
+void transform_reduce_each(const Where& place, const Sizes& sizes, const detail::in_arguments<In...>& inputs,
                            Results results, Reducer reducer, F map = {}) {
   const detail::call_names names{"transform_reduce_each", sizeof...(In), true};
-  const auto target = detail::target_of(names.function, where);
+  const auto target = detail::target_of(names.function, place);
   const std::vector<long long> lengths = detail::read_sizes(names.function, sizes);
   const auto ins = detail::all_list_sources<false>(names, lengths.size(), inputs.all);
   if constexpr (requires { results.result; }) {

@@ -59,14 +59,11 @@ void run_transform(const call_names& names, [[maybe_unused]] const Target& targe
 
 template <bool Output, class... A>
 auto all_list_sources(const call_names& names, std::size_t items, const std::tuple<A...>& lists) {
-  [[maybe_unused]] std::size_t k = Output ? names.inputs : 0;
-  return std::apply(
-      [&](const auto&... list) {
-        // Braces, so that the operands are numbered from left to right.
-        return std::tuple<decltype(list_sources<Output>(names, k, items, list))...>{
-            list_sources<Output>(names, k++, items, list)...};
-      },
-      lists);
+  return [&]<int... K>(indices<K...>) {
+    // Braces, so that the first bad operand is the one reported.
+    return std::tuple<decltype(list_sources<Output>(names, 0, items, std::get<K>(lists)))...>{
+        list_sources<Output>(names, (Output ? names.inputs : 0) + K, items, std::get<K>(lists))...};
+  }(indices_below<sizeof...(A)>{});
 }
 
 template <class... A>
@@ -78,24 +75,24 @@ auto single_inputs(const in_arguments<A...>& inputs) {
 
 /// outputs[i] = f(inputs[i]...) for i below n. For several outputs, f returns a cuda::std::tuple.
 template <class Where, class... In, class... Out, class F>
-void transform(const Where& where, long long n, const detail::in_arguments<In...>& inputs,
+void transform(const Where& place, long long n, const detail::in_arguments<In...>& inputs,
                const detail::out_arguments<Out...>& outputs, F f) {
   const detail::call_names names{"transform", sizeof...(In), false};
   detail::run_transform<false>(
-      names, detail::target_of(names.function, where), {&n, 1}, f, detail::single_inputs(inputs),
+      names, detail::target_of(names.function, place), {&n, 1}, f, detail::single_inputs(inputs),
       std::apply([](const auto&... a) { return std::make_tuple(detail::shared(detail::output_source(a))...); },
                  outputs.all));
 }
 
 /// What a loop of `transform` over the items would give, in one launch for as many as fit in a tile table.
 template <class Where, class Sizes, class... In, class... Out, class F>
-void transform_each(const Where& where, const Sizes& sizes, const detail::in_arguments<In...>& inputs,
+void transform_each(const Where& place, const Sizes& sizes, const detail::in_arguments<In...>& inputs,
                     const detail::out_arguments<Out...>& outputs, F f) {
   const detail::call_names names{"transform_each", sizeof...(In), true};
   const std::vector<long long> lengths = detail::read_sizes(names.function, sizes);
   const auto ins = detail::all_list_sources<false>(names, lengths.size(), inputs.all);
   const auto outs = detail::all_list_sources<true>(names, lengths.size(), outputs.all);
-  detail::run_transform<true>(names, detail::target_of(names.function, where), lengths, f, ins, outs);
+  detail::run_transform<true>(names, detail::target_of(names.function, place), lengths, f, ins, outs);
 }
 
 }  // namespace eachwise

@@ -29,15 +29,35 @@ EACHWISE_FN auto argument(const Elements& elements, int i) {
   }
 }
 
+template <class F, class... A>
+EACHWISE_FN constexpr bool is_callable() {
+  return requires(F& f, A... a) { f(a...); };
+}
+
+/// No static_assert can see an error in the body of a generic functor, but the error's backtrace shows this name.
+template <class F, class... A>
+EACHWISE_FN constexpr bool in_ew_packed_write_only_operators_and_ew_functions() {
+  return is_callable<F, A...>();
+}
+
+template <bool Packed, class F, class... A>
+EACHWISE_FN constexpr bool takes() {
+  if constexpr (Packed) {
+    return in_ew_packed_write_only_operators_and_ew_functions<F, A...>();
+  } else {
+    return is_callable<F, A...>();
+  }
+}
+
 template <bool Packed, class F, class... A>
 EACHWISE_FN constexpr bool check_arguments() {
-  constexpr bool callable = requires(F& f, A... a) { f(a...); };
+  constexpr bool callable = takes<Packed, F, A...>();
   static_assert(callable || Packed,
                 "eachwise: the functor cannot be called with one element of each input: check the number and the types "
                 "of its parameters (__half and __nv_bfloat16 elements arrive as float)");
   static_assert(callable || !Packed,
                 "eachwise: a functor in ew::packed works on two values at once: give it one auto parameter for each "
-                "input, call ew:: functions, and write ew::where(c, a, b) in place of `if` or `c ? a : b`");
+                "input, call ew:: functions, and write ew::where(c, a, b) in place of if and ?:");
   if constexpr (callable) {
     constexpr bool returns = !same<decltype(some<F&>()(some<A&>()...)), void>;
     static_assert(returns, "eachwise: the functor must return one result for each output, but returns nothing");

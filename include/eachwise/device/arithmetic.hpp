@@ -7,6 +7,8 @@
 namespace eachwise {
 namespace detail {
 
+EACHWISE_BEGIN_USER_CALLS
+
 /// A signed integer as unsigned, where overflow is defined.
 template <class T>
 EACHWISE_FN auto wrapping(const T& x) {
@@ -157,6 +159,8 @@ struct pow_op : operation<2, opcode::none, packing::never, cost::heavy> {
     return static_cast<T>(result);
   }
 };
+
+EACHWISE_END_USER_CALLS
 
 }  // namespace detail
 

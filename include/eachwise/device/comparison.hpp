@@ -7,6 +7,8 @@
 namespace eachwise {
 namespace detail {
 
+EACHWISE_BEGIN_USER_CALLS
+
 #define EACHWISE_COMPARISON(name, expression)                            \
   struct name##_op : operation<2, opcode::name, packing::any_output> {   \
     EACHWISE_FN static bool apply(auto a, auto b) { return expression; } \
@@ -147,6 +149,8 @@ struct where_fn {
     }
   }
 };
+
+EACHWISE_END_USER_CALLS
 
 }  // namespace detail
 

@@ -34,6 +34,12 @@ EACHWISE_FN complex<T> operator/(complex<T> a, complex<T> b) {
     a = {a.im, -a.re};
     b = {b.im, -b.re};
   }
+  // The sums below reach twice the largest part.
+  constexpr T half_of_range = same<T, float> ? T(0x1p126) : T(same<T, float> ? 0 : 0x1p1022);
+  if (libm::fabs(b.re) > half_of_range || libm::fabs(a.re) > half_of_range || libm::fabs(a.im) > half_of_range) {
+    a = {a.re / 2, a.im / 2};
+    b = {b.re / 2, b.im / 2};
+  }
   const T slope = b.im / b.re;
   const T length = b.re + b.im * slope;
   return {(a.re + a.im * slope) / length, (a.im - a.re * slope) / length};

@@ -27,6 +27,18 @@
 #define EACHWISE_EITHER_SIDE
 #endif
 
+// Enclose host-and-device templates that call a user's operators or constructors. When a kernel reaches a host-only
+// one, nvcc warns (20011) and drops the call; here that is an error. 20014 is its warning about those that none
+// reaches.
+#if defined(__NVCC__) && !defined(__CUDACC_RTC__)
+#define EACHWISE_BEGIN_USER_CALLS \
+  _Pragma("nv_diagnostic push") _Pragma("nv_diag_error 20011") _Pragma("nv_diag_suppress 20014")
+#define EACHWISE_END_USER_CALLS _Pragma("nv_diagnostic pop")
+#else
+#define EACHWISE_BEGIN_USER_CALLS
+#define EACHWISE_END_USER_CALLS
+#endif
+
 namespace eachwise::detail {
 
 using i8 = signed char;

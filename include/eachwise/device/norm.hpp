@@ -74,7 +74,10 @@ struct power_norm {
       if (p == 0 || p == 1) return {a.scale, a.sum + b.sum};
       const T scale = p > 0 ? eachwise::maximum(a.scale, b.scale) : eachwise::minimum(a.scale, b.scale);
       if (!eachwise::isfinite(p)) return {scale, 0};
-      return {scale, a.sum * weight(a.scale, scale, p) + b.sum * weight(b.scale, scale, p)};
+      // The same bits for (a, b) as for (b, a), also when contracted, so that the lanes of a warp agree.
+      const scaled_sum major = a.scale == scale ? a : b;
+      const scaled_sum minor = a.scale == scale ? b : a;
+      return {scale, major.sum + minor.sum * weight(minor.scale, scale, p)};
     }
   };
 

@@ -73,7 +73,8 @@ EACHWISE_FN constexpr auto promote() {
 template <class... T>
 using promoted_t = typename decltype(promote<T...>())::type;
 
-/// x without its fraction. Out of range, the GPU saturates to 32 or 64 bits; C++ leaves it undefined.
+/// x without its fraction. C++ leaves NaN and values out of range undefined, so the host does as the GPU does: it
+/// saturates to 32 or 64 bits, and turns NaN into 0 between 32-bit types, and into the top bit alone otherwise.
 template <integer To, real_float From>
 EACHWISE_FN To truncate_to(From x) {
   using via =
@@ -81,23 +82,33 @@ EACHWISE_FN To truncate_to(From x) {
 #if !EACHWISE_ARCH
   constexpr via highest = static_cast<via>(~u64{0} >> (64 - 8 * sizeof(via) + (signed_integer<via> ? 1 : 0)));
   constexpr via lowest = ~highest;
-  if (x != x) return 0;
+  constexpr bool nan_is_zero = same<From, float> && sizeof(via) == 4;
+  if (x != x) return static_cast<To>(nan_is_zero ? 0 : u64{1} << (8 * sizeof(via) - 1));
   if (x >= static_cast<From>(highest)) return static_cast<To>(highest);
   if (x <= static_cast<From>(lowest)) return static_cast<To>(lowest);
 #endif
   return static_cast<To>(static_cast<via>(x));
 }
 
+/// A 64-bit integer as a double that rounds to 16 bits as x does: the bits that do not fit leave a trace.
+template <integer T>
+EACHWISE_FN double to_odd_double(T x) {
+  constexpr T low = 0x7FF;
+  const bool fits = static_cast<u64>(x) + (signed_integer<T> ? u64{1} << 52 : 0) < u64{1} << 53;
+  return static_cast<double>(fits || (x & low) == 0 ? x : (x & ~low) | (low + 1));
+}
+
+EACHWISE_BEGIN_USER_CALLS
+
 /// x as a To, rounded once. A complex number loses its imaginary part, as in PyTorch.
-EACHWISE_EITHER_SIDE
 template <class To, class From>
 EACHWISE_FN To convert(const From& x) {
   if constexpr (same<To, From>) {
     return x;
   } else if constexpr (!same<own_t<From>, From> && number<To>) {
-    return convert<To>(bit_cast<own_t<From>>(x));
+    return convert<To>(detail::bit_cast<own_t<From>>(x));
   } else if constexpr (!same<own_t<To>, To> && number<From>) {
-    return bit_cast<To>(convert<own_t<To>>(x));
+    return detail::bit_cast<To>(convert<own_t<To>>(x));
   } else if constexpr (half_float<From>) {
     return convert<To>(to_float(x));
   } else if constexpr (is_complex<To> && is_complex<From>) {
@@ -108,6 +119,8 @@ EACHWISE_FN To convert(const From& x) {
     return x.re != 0 || x.im != 0;
   } else if constexpr (is_complex<From>) {
     return convert<To>(x.re);
+  } else if constexpr (half_float<To> && integer<From> && sizeof(From) == 8) {
+    return round_to<To>(to_odd_double(x));
   } else if constexpr (half_float<To>) {
     return round_to<To>(static_cast<choose_t<(same<From, float> || sizeof(From) < 4), float, double>>(x));
   } else if constexpr (integer<To> && real_float<From>) {
@@ -116,6 +129,8 @@ EACHWISE_FN To convert(const From& x) {
     return static_cast<To>(x);
   }
 }
+
+EACHWISE_END_USER_CALLS
 
 template <class From, class To>
 concept converts_to = (number<From> && number<To>) || requires(From x) { static_cast<widened_t<To>>(x); };

@@ -39,13 +39,12 @@ struct pack : lane_storage<T> {
   template <number U>
   EACHWISE_FN pack(U x) : pack(convert<T>(x), convert<T>(x)) {}  // NOLINT(google-explicit-constructor)
 
-  /// Exists to explain itself: `x > 0 ? a : b`, `expf(x)` and a `float` parameter all end up here.
-  template <class U>
-    requires whole<U> || real_float<U>
-  EACHWISE_FN operator U() const {  // NOLINT(google-explicit-constructor)
-    static_assert(never<U>,
+  /// Exists to explain itself: `x > 0 ? a : b`, `sqrt(x)` and a `float` parameter all end up here. As a template it
+  /// would make overloaded calls ambiguous, and never be reached.
+  EACHWISE_FN operator choose_t<whole<T>, T, float>() const {  // NOLINT(google-explicit-constructor)
+    static_assert(never<T>,
                   "eachwise: a functor in ew::packed works on two values at once: give it auto parameters, call ew:: "
-                  "functions (ew::exp, not expf), and write ew::where(c, a, b) in place of `if` or `c ? a : b`");
+                  "functions (ew::exp, not exp), and write ew::where(c, a, b) in place of if and ?:");
     return {};
   }
 };

@@ -18,20 +18,28 @@ namespace eachwise::detail {
     return a = as_pack<T>(eachwise::name(a, b));                 \
   }
 
-// clang-format off
-EACHWISE_PACK_OPERATOR(+, add)    EACHWISE_PACK_OPERATOR(-, sub)    EACHWISE_PACK_OPERATOR(*, mul)
-EACHWISE_PACK_OPERATOR(/, div)    EACHWISE_PACK_OPERATOR(==, eq)    EACHWISE_PACK_OPERATOR(!=, ne)
-EACHWISE_PACK_OPERATOR(<, lt)     EACHWISE_PACK_OPERATOR(<=, le)    EACHWISE_PACK_OPERATOR(>, gt)
-EACHWISE_PACK_OPERATOR(>=, ge)    EACHWISE_PACK_OPERATOR(&&, logical_and) EACHWISE_PACK_OPERATOR(||, logical_or)
-EACHWISE_PACK_ASSIGNMENT(+=, add) EACHWISE_PACK_ASSIGNMENT(-=, sub) EACHWISE_PACK_ASSIGNMENT(*=, mul)
+EACHWISE_PACK_OPERATOR(+, add)
+EACHWISE_PACK_OPERATOR(-, sub)
+EACHWISE_PACK_OPERATOR(*, mul)
+EACHWISE_PACK_OPERATOR(/, div)
+EACHWISE_PACK_OPERATOR(==, eq)
+EACHWISE_PACK_OPERATOR(!=, ne)
+EACHWISE_PACK_OPERATOR(<, lt)
+EACHWISE_PACK_OPERATOR(<=, le)
+EACHWISE_PACK_OPERATOR(>, gt)
+EACHWISE_PACK_OPERATOR(>=, ge)
+EACHWISE_PACK_OPERATOR(&&, logical_and)
+EACHWISE_PACK_OPERATOR(||, logical_or)
+EACHWISE_PACK_ASSIGNMENT(+=, add)
+EACHWISE_PACK_ASSIGNMENT(-=, sub)
+EACHWISE_PACK_ASSIGNMENT(*=, mul)
 EACHWISE_PACK_ASSIGNMENT(/=, div)
-// clang-format on
 
 #undef EACHWISE_PACK_OPERATOR
 #undef EACHWISE_PACK_ASSIGNMENT
 
-                    template <class T>
-                    EACHWISE_FN auto operator-(const pack<T>& x) {
+template <class T>
+EACHWISE_FN auto operator-(const pack<T>& x) {
   return eachwise::neg(x);
 }
 

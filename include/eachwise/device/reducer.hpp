@@ -138,12 +138,13 @@ EACHWISE_DEVICE State reduce_block(R& reducer, State state) {
 
 }  // namespace detail
 
-/// A reducer from an associative and commutative op. It accumulates in the identity's type, and gives finish(total).
+/// A reducer from an associative and commutative op. It accumulates in the type of `neutral`, the op's identity,
+/// and gives finish(total).
 EACHWISE_EITHER_SIDE
 template <class Op, class State, class Finish = detail::identity_fn>
-EACHWISE_FN detail::basic_reducer<Op, State, Finish> reducer(const Op& op, const State& identity,
+EACHWISE_FN detail::basic_reducer<Op, State, Finish> reducer(const Op& op, const State& neutral,
                                                              const Finish& finish = {}) {
-  return {op, identity, finish};
+  return {op, neutral, finish};
 }
 
 /// Reducers that tell whether any value, or every value, is non-zero.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdio>
 #include <stdexcept>
 #include <string>
 
@@ -13,21 +14,38 @@ class error : public std::runtime_error {
 
 namespace detail {
 
-inline void append(std::string& text, const char* part) { text += part; }
-inline void append(std::string& text, const std::string& part) { text += part; }
-inline void append(std::string& text, long long part) { text += std::to_string(part); }
+/// Text or an integer. Messages are joined by one function, since a template for each cost a second of compile time.
+struct message_part {
+  const char* text = nullptr;
+  long long number = 0;
 
-/// Text and integers, joined.
-template <class... Parts>
-std::string concat(const Parts&... parts) {
+  // NOLINTBEGIN(google-explicit-constructor)
+  message_part(const char* part) : text(part) {}
+  message_part(const std::string& part) : text(part.c_str()) {}
+  template <class Integer>
+    requires requires(Integer part) { part % 2; }
+  message_part(Integer part) : number(static_cast<long long>(part)) {}
+  // NOLINTEND(google-explicit-constructor)
+};
+
+[[gnu::cold, gnu::noinline]] inline std::string join_parts(std::initializer_list<message_part> parts) {
   std::string text;
-  (append(text, parts), ...);
+  for (const message_part& part : parts) {
+    char digits[24];
+    std::snprintf(digits, sizeof digits, "%lld", part.number);
+    text += part.text != nullptr ? part.text : digits;
+  }
   return text;
 }
 
 template <class... Parts>
-[[noreturn]] void fail(const Parts&... parts) {
-  throw error(concat(parts...));
+std::string concat(const Parts&... parts) {
+  return join_parts({parts...});
+}
+
+template <class... Parts>
+[[noreturn, gnu::cold]] void fail(const Parts&... parts) {
+  throw error(join_parts({parts...}));
 }
 
 }  // namespace detail
