@@ -1,0 +1,25 @@
+# Enables CUDA if there is an nvcc, for the GPU at hand or else for sm_90. Sets EACHWISE_HAS_CUDA.
+option(EACHWISE_USE_CUDA "Build the GPU tests and examples if there is an nvcc" ON)
+
+set(EACHWISE_HAS_CUDA OFF)
+if(EACHWISE_USE_CUDA)
+  include(CheckLanguage)
+  check_language(CUDA)
+endif()
+if(NOT EACHWISE_USE_CUDA OR NOT CMAKE_CUDA_COMPILER)
+  message(STATUS "eachwise: building without nvcc, so only ew::cpu is tested")
+  return()
+endif()
+
+if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+  execute_process(COMMAND nvidia-smi --list-gpus OUTPUT_VARIABLE gpus ERROR_QUIET)
+  if(gpus MATCHES "GPU 0")
+    set(architecture native)
+  else()
+    set(architecture 90)
+  endif()
+  set(CMAKE_CUDA_ARCHITECTURES ${architecture} CACHE STRING "The GPUs to compile for")
+endif()
+
+enable_language(CUDA)
+set(EACHWISE_HAS_CUDA ON)

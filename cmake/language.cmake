@@ -1,0 +1,11 @@
+# Gives a target's users C++20 and extended lambdas. It runs in their build, since it depends on their CMake.
+function(eachwise_require_language target)
+  set(nvcc $<COMPILE_LANG_AND_ID:CUDA,NVIDIA>)
+  target_compile_features(${target} INTERFACE cxx_std_20)
+  target_compile_options(${target} INTERFACE $<${nvcc}:--extended-lambda>)
+  if(CMAKE_VERSION VERSION_LESS 3.25.2) # does not know that nvcc has C++20
+    target_compile_options(${target} INTERFACE $<${nvcc}:-std=c++20>)
+  else()
+    target_compile_features(${target} INTERFACE cuda_std_20)
+  endif()
+endfunction()

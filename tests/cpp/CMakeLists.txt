@@ -1,0 +1,56 @@
+# A .cpp test runs on ew::cpu when the host compiler builds it, and on the GPU when nvcc does. A .cu test needs the GPU.
+
+foreach(page cpp numerics)
+  add_test(NAME docs.${page} COMMAND ${CMAKE_COMMAND} -DSOURCE=${PROJECT_SOURCE_DIR} -DPAGE=docs/${page}.md
+                                     -P ${CMAKE_CURRENT_SOURCE_DIR}/check_docs.cmake)
+endforeach()
+
+set(languages CXX)
+if(EACHWISE_HAS_CUDA)
+  list(APPEND languages CUDA)
+  add_subdirectory(compile)
+endif()
+
+foreach(method find_package FetchContent)
+  foreach(language IN LISTS languages)
+    add_test(NAME package.${method}.${language}
+             COMMAND ${CMAKE_COMMAND} -DSOURCE=${PROJECT_SOURCE_DIR} -DMETHOD=${method} -DLANGUAGE=${language}
+                     -DCOMPILER=${CMAKE_${language}_COMPILER} -P ${CMAKE_CURRENT_SOURCE_DIR}/package/check_package.cmake)
+  endforeach()
+endforeach()
+
+find_package(GTest QUIET)
+if(NOT GTest_FOUND)
+  set(missing "GoogleTest was not found, so the unit tests are not built: install it (libgtest-dev), or set GTest_ROOT")
+  message(WARNING "${missing}")
+  add_test(NAME unit_tests_need_googletest COMMAND ${CMAKE_COMMAND} -E echo "${missing}")
+  set_tests_properties(unit_tests_need_googletest PROPERTIES SKIP_REGULAR_EXPRESSION "not found")
+  return()
+endif()
+
+# The files of a program are compiled as one, since parsing the headers takes longer than most of them do.
+function(add_unit_tests name extension)
+  list(TRANSFORM ARGN REPLACE ".+" "#include \"\\0\"\n" OUTPUT_VARIABLE includes)
+  string(JOIN "" includes ${includes} "#include \"harness/main.hpp\"\n")
+  file(CONFIGURE OUTPUT ${name}.${extension} CONTENT "${includes}")
+  eachwise_add_test_program(${name} ${CMAKE_CURRENT_BINARY_DIR}/${name}.${extension})
+  target_include_directories(${name} PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+  target_link_libraries(${name} PRIVATE GTest::gtest)
+endfunction()
+
+set(calls transform_test.cpp transform_each_test.cpp reduce_test.cpp plan/checks_test.cpp)
+set(math device/number_test.cpp device/arithmetic_test.cpp device/elementary_test.cpp device/pack_test.cpp)
+
+add_unit_tests(cpu_calls cpp ${calls} alignment_test.cpp)
+add_unit_tests(cpu_math cpp ${math})
+add_unit_tests(cpu_plan cpp plan/schedule_test.cpp plan/overlap_test.cpp device/registers_test.cpp)
+
+if(EACHWISE_HAS_CUDA)
+  add_unit_tests(gpu_calls cu ${calls} large_test.cu)
+  add_unit_tests(gpu_math cu ${math} device/lookup_test.cu)
+  add_unit_tests(gpu_cuda cu operands_test.cu lambdas_test.cu streams_test.cu policy_test.cu)
+  # Small enough for compute-sanitizer, and built a second time without optimization.
+  add_unit_tests(gpu_alignment cu alignment_test.cpp device/fragment_test.cu)
+  add_unit_tests(gpu_alignment_debug cu alignment_test.cpp)
+  target_compile_options(gpu_alignment_debug PRIVATE -G)
+endif()

@@ -1,0 +1,65 @@
+# Compiles kernels.cu for sm_${ARCH}, down to machine code, and reads its PTX.
+set(ptx_file kernels_sm_${ARCH}.ptx)
+execute_process(COMMAND ${COMPILER} -arch=sm_${ARCH} -Werror all-warnings -ptx -o ${ptx_file}
+                        ${CMAKE_CURRENT_LIST_DIR}/kernels.cu COMMAND_ERROR_IS_FATAL ANY)
+execute_process(COMMAND ${COMPILER} -arch=sm_${ARCH} -Xptxas=--warn-on-local-memory-usage,--warn-on-spills,-Werror
+                        -cubin -o kernels_sm_${ARCH}.cubin ${ptx_file} COMMAND_ERROR_IS_FATAL ANY)
+
+file(READ ${ptx_file} ptx)
+string(REGEX REPLACE "[][;]" " " ptx "${ptx}")
+string(REPLACE ".entry " ";" kernels "${ptx}")
+list(POP_FRONT kernels)
+
+# Every kernel whose name matches must have (HAS) or lack (LACKS) each of the instructions.
+function(expect name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "HAS;LACKS")
+  set(found OFF)
+  foreach(kernel IN LISTS kernels)
+    string(REGEX MATCH "^[^(]*" kernel_name "${kernel}")
+    if(NOT kernel_name MATCHES "${name}")
+      continue()
+    endif()
+    set(found ON)
+    foreach(instruction IN LISTS arg_HAS)
+      if(NOT kernel MATCHES "[ \t{]${instruction}")
+        message(SEND_ERROR "No ${instruction} in ${kernel_name}")
+      endif()
+    endforeach()
+    foreach(instruction IN LISTS arg_LACKS)
+      if(kernel MATCHES "[ \t{]${instruction}")
+        message(SEND_ERROR "${CMAKE_MATCH_0} in ${kernel_name}")
+      endif()
+    endforeach()
+  endforeach()
+  if(NOT found)
+    message(SEND_ERROR "No kernel's name matches ${name}")
+  endif()
+endfunction()
+
+# In mangled names:
+set(f16 "7float16")
+set(bf16 "8bfloat16")
+set(f32 "array_inIf")
+
+expect("." LACKS "\\.local" "[a-z.]*\\.ftz\\.f32" "atom[a-z.]*\\.f" "red[a-z.]*\\.f" "ld\\.global\\.nc")
+expect("^clamps" LACKS bra)
+expect("${f16}.*every_packed_op" HAS add.rn.f16x2 mul.rn.f16x2 fma.rn.f16x2 abs.f16x2)
+expect("${f16}.*sub_op" HAS sub.rn.f16x2)
+
+if(ARCH GREATER_EQUAL 80)
+  expect("${f16}.*every_packed_op" HAS max.NaN.f16x2 LACKS cvt.f32.f16)
+  expect("${bf16}.*every_packed_op" HAS fma.rn.bf16x2 abs.bf16x2 max.NaN.bf16x2)
+  expect("tile_kernel.*${bf16}.*partials_out" HAS abs.bf16x2 max.NaN.bf16x2)
+endif()
+
+if(ARCH GREATER_EQUAL 90)
+  expect("${bf16}.*every_packed_op" HAS add.rn.bf16x2 mul.rn.bf16x2 LACKS "[a-z.]*\\.f32")
+  expect("${bf16}.*sub_op" HAS sub.rn.bf16x2)
+  expect("^packed_sum" HAS add.rn.bf16x2 LACKS "add[a-z.]*\\.f32")
+  expect("eachwise" HAS griddepcontrol.wait)
+endif()
+
+if(ARCH EQUAL 100)
+  expect("${f32}.*every_packed_op" HAS add.rn.f32x2 mul.rn.f32x2 fma.rn.f32x2)
+  expect("variantILi8E.*${f32}.*sub_op" HAS ld.global.v8.b32 st.global.v8.b32)
+endif()

@@ -1,0 +1,126 @@
+// Order on a stream, graph capture, and scratch memory.
+#include <numeric>
+
+#include "harness/graph.hpp"
+#include "harness/reference.hpp"
+
+namespace test {
+namespace {
+
+/// `count` items of `size` elements, side by side.
+struct item_list {
+  item_list(i64 count, i64 size)
+      : memory(std::vector<int>(count * size, 0)),
+        sizes(count, size),
+        items(generate(count, [&](i64 k) { return memory.data() + k * size; })) {}
+
+  void add(int amount) const { ew::transform_each(target(), sizes, ew::in(items, amount), ew::out(items), ew::add); }
+
+  buffer<int> memory;
+  std::vector<i64> sizes;
+  std::vector<int*> items;
+};
+
+// A kernel may start before the one before it ends. In a graph the launches come fast enough for a race to show.
+TEST(Streams, EachCallSeesTheResultsOfTheOneBefore) {
+  for (const i64 n : {1000, 100'000, 4'000'000}) {
+    const buffer<int> a(std::vector<int>(n + 1, 0));
+    const buffer<int> b(n);
+    const auto rounds = [&] {
+      for (int round = 0; round < 50; ++round) {
+        ew::transform(target(), n, ew::in(a.data() + 1, 1), ew::out(b.data()), ew::add);
+        ew::transform(target(), n - 500, ew::in(b.data() + 500, 1), ew::out(a.data() + 1), ew::add);
+        ew::transform(target(), 500, ew::in(b.data(), 1), ew::out(a.data() + 1 + n - 500), ew::add);
+      }
+    };
+    rounds();
+    graph(rounds).replay();
+    EXPECT_TRUE(same_bits(a.read(), generate(n + 1, [](i64 i) { return i == 0 ? 0 : 200; })));
+  }
+}
+
+TEST(Streams, ACallOfSeveralLaunchesEndsAsAWhole) {
+  item_list list(4000, 40);
+  const buffer<int> long_item(std::vector<int>(8'000'000, 0));
+  list.items[0] = long_item.data();
+  list.sizes[0] = long_item.size();
+  const buffer<i64> sums(20);
+  const graph rounds([&] {
+    for (i64 round = 0; round < sums.size(); ++round) {
+      list.add(1);
+      ew::transform_reduce(target(), 1000, ew::in(long_item.data() + long_item.size() - 1000), sums.data() + round,
+                           ew::add);
+    }
+  });
+  rounds.replay();
+  EXPECT_EQ(sums.read(), generate(20, [](i64 round) { return 1000 * (round + 1); }));
+}
+
+TEST(Graphs, ReplayTheCapturedListAfterOtherCalls) {
+  const item_list captured(5000, 33);
+  const item_list other(5000, 33);
+  const graph call([&] { captured.add(1); });
+  other.add(10);
+  call.replay();
+  call.replay();
+  EXPECT_TRUE(same_bits(captured.memory.read(), std::vector(5000 * 33, 2)));
+  EXPECT_TRUE(same_bits(other.memory.read(), std::vector(5000 * 33, 10)));
+  EXPECT_EQ(call.count(cudaGraphNodeTypeMemAlloc) + call.count(cudaGraphNodeTypeMemcpy), 0);
+}
+
+TEST(Graphs, AModelsParametersTakeOneLaunchAndTheirSumsTwo) {
+  const item_list list(600, 1001);
+  const buffer<i64> sums(600);
+  const graph transform([&] { list.add(2); });
+  const graph reduce(
+      [&] { ew::transform_reduce_each(target(), list.sizes, ew::in(list.items), sums.data(), ew::add); });
+  EXPECT_EQ(transform.count(cudaGraphNodeTypeKernel), 1);
+  EXPECT_EQ(reduce.count(cudaGraphNodeTypeKernel), 2);
+  for (const i64 expected : {2002, 4004}) {
+    transform.replay();
+    reduce.replay();
+    EXPECT_EQ(sums.read(), std::vector(600, expected));
+  }
+}
+
+TEST(Scratch, TheCallersIsUsedInPlaceOfAnAllocation) {
+  const item_list list(3000, 7001);
+  list.add(1);
+  const std::size_t bytes = ew::scratch_bytes(3000, sizeof(i64));
+  const buffer<u8> scratch(bytes + 64);
+  const buffer<i64> sums(3000);
+  const graph call([&] {
+    ew::transform_reduce_each(ew::on(target()).scratch(scratch.data(), bytes), list.sizes, ew::in(list.items),
+                              sums.data(), ew::add);
+  });
+  EXPECT_EQ(call.count(cudaGraphNodeTypeMemAlloc), 0);
+  call.replay();
+  EXPECT_EQ(sums.read(), std::vector<i64>(3000, 7001));
+  const auto after = scratch.read();
+  EXPECT_EQ(std::count(after.begin() + bytes, after.end(), 0xA5), 64);
+}
+
+TEST(Scratch, TooLittleOrMisalignedIsRefused) {
+  const buffer<int> x(1 << 20);
+  const buffer<u8> scratch(64);
+  const buffer<i64> sum(std::vector<i64>{-1});
+  const auto with = [&](u8* address) {
+    return error_of([&] {
+      ew::transform_reduce(ew::on(target()).scratch(address, 16), x.size(), ew::in(x.data()), sum.data(), ew::add);
+    });
+  };
+  EXPECT_NE(with(scratch.data()).find("scratch has 16 bytes, but this call needs"), std::string::npos);
+  EXPECT_NE(with(scratch.data() + 4).find("aligned to 16 bytes"), std::string::npos);
+  EXPECT_EQ(sum.read()[0], -1);
+}
+
+TEST(Streams, TheDefaultOneHasItsUsualSpellings) {
+  const buffer<int> x(std::vector(100, 0));
+  ew::transform(0, 100, ew::in(x.data(), 1), ew::out(x.data()), ew::add);
+  ew::transform(nullptr, 100, ew::in(x.data(), 1), ew::out(x.data()), ew::add);
+  ew::transform(cudaStreamPerThread, 100, ew::in(x.data(), 1), ew::out(x.data()), ew::add);
+  EXPECT_EQ(x.read(), std::vector(100, 3));
+}
+
+}  // namespace
+}  // namespace test

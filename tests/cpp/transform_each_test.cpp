@@ -1,0 +1,100 @@
+#include "harness/placements.hpp"
+
+namespace test {
+namespace {
+
+/// xs[k] += ys[k], on views into one buffer, against a loop over the items.
+struct view_pair {
+  i64 size, x, y;
+};
+
+void check_add_in_place(const std::vector<view_pair>& items, i64 buffer_size) {
+  auto expected = samples<u32>(buffer_size);
+  const buffer<u32> memory(expected);
+  std::vector<i64> sizes;
+  std::vector<u32*> xs;
+  std::vector<const u32*> ys;
+  for (const auto& [size, x, y] : items) {
+    sizes.push_back(size);
+    xs.push_back(size == 0 ? nullptr : memory.data() + x);
+    ys.push_back(size == 0 ? nullptr : memory.data() + y);
+    for (i64 i = 0; i < size; ++i) expected[x + i] += expected[y + i];
+  }
+  ew::transform_each(target(), sizes, ew::in(xs, ys), ew::out(xs), ew::add);
+  EXPECT_TRUE(same_bits(memory.read(), expected)) << items.size() << " items";
+}
+
+std::vector<view_pair> separate_items(i64 count, i64 longest) {
+  return generate(count,
+                  [=](i64 k) { return view_pair{1 + scramble(k) % longest, 2 * k * longest, (2 * k + 1) * longest}; });
+}
+
+TEST(TransformEach, SkipsEmptyItems) {
+  std::vector<view_pair> items(2001, {0, 0, 0});
+  check_add_in_place(items, 10);
+  items[1000] = {777, 0, 1000};
+  check_add_in_place(items, 2000);
+  check_add_in_place({}, 10);
+}
+
+// plan/schedule_test.cpp tries every length on the host. These lie around the limits of each table for two lists.
+TEST(TransformEach, CoversListsAroundEverySizeOfTable) {
+  for (const i64 around : {4, 68, 565, 1130, 2260}) {
+    for (i64 count = std::max<i64>(around - 12, 1); count <= around + 12; ++count) {
+      check_add_in_place(separate_items(count, 141), 2 * count * 141);
+    }
+  }
+}
+
+TEST(TransformEach, CoversManyItemsAndVeryUnevenOnes) {
+  check_add_in_place(separate_items(100'000, 9), 1'800'000);
+  auto items = separate_items(300, 10);
+  items[150] = {3'000'001, 6000, 3'006'003};
+  check_add_in_place(items, 6'006'004);
+}
+
+TEST(TransformEach, GivesWhatALoopWouldWhenItemsShareMemory) {
+  constexpr i64 n = 100'000;
+  check_add_in_place({{n, 0, n}, {n, 0, n}, {n, 0, n}}, 2 * n);      // one tensor three times
+  check_add_in_place({{n, n, 0}, {n, 2 * n, n}}, 3 * n);             // reads what was written
+  check_add_in_place({{n, 0, n}, {n, n, 2 * n}}, 3 * n);             // writes what was read
+  check_add_in_place({{n, 0, 2 * n}, {n, n - 1, 2 * n}}, 3 * n);     // one element in common
+  check_add_in_place({{n, 0, 0}, {n, n, 2 * n}, {n, 0, n}}, 3 * n);  // an item that is its own second input
+  for (int round = 0; round < 2; ++round) {
+    check_add_in_place(
+        generate(200, [](i64 k) { return view_pair{500, scramble(k) % 9000, 10'000 + scramble(k + 999) % 9000}; }),
+        20'000);
+  }
+  auto items = separate_items(3000, 200);
+  items[2900] = items[3];  // in different launches
+  check_add_in_place(items, 1'200'000);
+}
+
+struct scale_and_count {
+  TEST_FN auto operator()(float x, float own, int common, i64 i) const { return lib::make_tuple(x * own, i + common); }
+};
+
+TEST(TransformEach, TakesNumbersForEachItemOrForAll) {
+  for (const i64 count : {3, 300, 2000}) {
+    const auto items =
+        generate(count, [](i64 k) { return placement{scramble(k) % 200, {0, 0, static_cast<int>(k % 2)}}; });
+    const strip<bf16> x(items, 0);
+    strip<float> scaled(items, 1);
+    strip<i16> counted(items, 2);
+    const auto sizes = generate(count, [&](i64 k) { return static_cast<int>(items[k].size); });
+    const auto factors = samples<float>(count);
+    ew::transform_each(target(), std::span(sizes), ew::in(std::span(x.views), factors, 100, ew::index),
+                       ew::out(scaled.views, counted.views), scale_and_count{});
+    for (i64 k = 0; k < count; ++k) {
+      for (i64 i = 0; i < sizes[k]; ++i) {
+        scaled.host[scaled.starts[k] + i] = wide(x.host[x.starts[k] + i]) * factors[k];
+        counted.host[counted.starts[k] + i] = static_cast<i16>(i + 100);
+      }
+    }
+    scaled.check();
+    counted.check();
+  }
+}
+
+}  // namespace
+}  // namespace test
