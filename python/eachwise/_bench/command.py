@@ -1,0 +1,123 @@
+"""`python -m eachwise bench`: picks the rows, and prints them."""
+
+import argparse
+import itertools
+import json
+import sys
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import torch
+
+from . import enable_cases, list_cases, startup, timing
+from .case import Case
+from .rows import Row, Times, measure
+from .workloads import WORKLOADS, Workload
+
+_DTYPES = {"bf16": "bfloat16", "fp16": "float16", "fp32": "float32"}
+
+
+@dataclass
+class Suite:
+    cases: dict[str, Case]
+    workloads: list[str]
+    dtype: str
+
+
+_SUITES = {
+    "lists": Suite(list_cases.CASES, [name for name in WORKLOADS if name != "one_small"], "bfloat16"),
+    "optimizers": Suite(enable_cases.OPTIMIZER_CASES, ["resnet50"], "float32"),
+    "overloads": Suite(enable_cases.OVERLOAD_CASES, ["resnet50", "one_small"], "float32"),
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    many: dict[str, Any] = {"nargs": "+", "action": "extend"}
+    parser.add_argument("--suite", choices=[*_SUITES, "startup"], default="lists", help="default: lists")
+    parser.add_argument("--workload", choices=list(WORKLOADS), **many, help="default: the suite's")
+    parser.add_argument("--op", **many, help=f"default: all of the suite; for lists, {', '.join(list_cases.CASES)}")
+    parser.add_argument("--dtype", choices=[*_DTYPES, *_DTYPES.values()], **many, help="default: the suite's")
+    parser.add_argument(
+        "--compile", action="store_true", help="time torch.compile too, where it is a peer; takes minutes"
+    )
+    parser.add_argument("--json", action="store_true", help="print JSON in place of the table")
+
+
+def _cells(row: Row, peer: str, times: Times) -> list[str]:
+    def number(value: float | None, digits: int = 1) -> str:
+        return "-" if value is None else f"{value:,.{digits}f}"
+
+    ours = row.eachwise
+    return [
+        *(row.workload, row.op, row.dtype, number(row.floor_us)),
+        *(number(ours.gpu_us), number(row.share, 2), number(ours.eager_us), number(ours.host_us)),
+        *(
+            peer,
+            number(times.gpu_us),
+            number(row.floor_us / (times.gpu_us or times.eager_us), 2),
+            number(times.eager_us),
+        ),
+        f"{times.eager_us / ours.eager_us:.2f}x",
+    ]
+
+
+def _print_table(rows: list[Row]) -> None:
+    header = [
+        "workload",
+        "op",
+        "dtype",
+        "floor",
+        "GPU",
+        "share",
+        "eager",
+        "host",
+        "peer",
+        "GPU",
+        "share",
+        "eager",
+        "speed-up",
+    ]
+    lines = [header, *(_cells(row, *peer) for row in rows for peer in row.peers.items())]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        justified = (
+            str.ljust if header[i] in ("workload", "op", "dtype", "peer") else str.rjust for i in range(len(line))
+        )
+        print("  ".join(justify(cell, width) for justify, cell, width in zip(justified, line, widths, strict=True)))
+    print("Times are microseconds a call. Share is the floor over the GPU time; speed-up is of the eager time.")
+
+
+def run(options: argparse.Namespace) -> int:
+    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    where = torch.cuda.get_device_name() if device.type == "cuda" else "the CPU (no GPU was found)"
+    if options.suite == "startup":
+        seconds = startup.measure(device.type)
+        table = "\n".join([f"On {where}:", *(f"{step:26}{value:8.3f} s" for step, value in seconds.items())])
+        print(json.dumps({"device": where, "seconds": seconds}) if options.json else table)
+        return 0
+
+    suite = _SUITES[options.suite]
+    if unknown := [op for op in options.op or [] if op not in suite.cases]:
+        print(f"bench: --op {unknown[0]!r} is not in this suite; choose from {', '.join(suite.cases)}", file=sys.stderr)
+        return 2
+    dtypes = [getattr(torch, _DTYPES.get(name, name)) for name in options.dtype or [suite.dtype]]
+    chosen = list(itertools.product(dtypes, options.op or suite.cases, options.workload or suite.workloads))
+
+    torch.manual_seed(0)
+    ceiling = timing.ceiling(device)
+    rows = []
+    for done, (dtype, op, workload) in enumerate(chosen, 1):
+        print(f"[{done}/{len(chosen)}] {workload} {op} {dtype}", file=sys.stderr, flush=True)
+        rows.append(measure(op, suite.cases[op], Workload(workload, dtype, device), ceiling, options.compile))
+
+    if options.json:
+        listed = [asdict(row) | {"share": row.share} for row in rows]
+        print(
+            json.dumps(
+                {"device": where, "torch": torch.__version__, "ceiling_gb_s": ceiling / 1e3, "rows": listed}, indent=1
+            )
+        )
+    else:
+        print(f"On {where}, beside torch {torch.__version__}; ceiling {ceiling / 1e3:,.0f} GB/s")
+        _print_table(rows)
+    return 0

@@ -1,0 +1,82 @@
+"""Checks and times one case on one workload."""
+
+import contextlib
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+
+from . import timing
+from .case import Case, Run
+from .workloads import Workload
+
+_MOST_SETS = 32
+
+
+@dataclass
+class Times:
+    gpu_us: float | None
+    eager_us: float
+    host_us: float
+    first_call_s: float  # with any compilation
+
+
+@dataclass
+class Row:
+    workload: str
+    op: str
+    dtype: str
+    floor_us: float
+    eachwise: Times
+    peers: dict[str, Times]
+    extra_bytes: int | None  # the most device memory that one call holds
+
+    @property
+    def share(self) -> float:
+        return self.floor_us / (self.eachwise.gpu_us or self.eachwise.eager_us)
+
+
+def _time(runs: Sequence[Run], device: torch.device, in_graph: bool) -> Times:
+    started = time.perf_counter()
+    runs[0]()
+    first_call = time.perf_counter() - started
+    eager, host = timing.eager_and_host_time(runs, device)
+    # A graph of very many launches is slow to build, and gains nothing from more calls.
+    gpu = timing.gpu_time(runs, least_calls=20 if host < 1000 else 1) if in_graph else None
+    return Times(gpu, eager, host, first_call)
+
+
+def _extra_bytes(run: Run) -> int:
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    run()
+    return torch.cuda.max_memory_allocated() - before
+
+
+def measure(op: str, case: Case, workload: Workload, ceiling: float, slow_peers: bool) -> Row:
+    device = workload.device
+    on_gpu = device.type == "cuda"
+    sets = [case.inputs(workload)]
+    started = time.perf_counter()
+    sets[0].check()
+    checked_in = time.perf_counter() - started
+    if on_gpu:
+        # Enough sets to exceed four times the L2 cache, so that no call finds its inputs there.
+        wanted = 4 * torch.cuda.get_device_properties(device).L2_cache_size
+        while workload.lists_made * workload.list_bytes <= wanted and len(sets) < _MOST_SETS:
+            sets.append(case.inputs(workload))
+
+    in_graph = on_gpu and case.can_be_captured
+    with case.around_ours() if on_gpu else contextlib.nullcontext():
+        ours = _time([each.ours for each in sets], device, in_graph)
+        extra = _extra_bytes(sets[0].ours) if on_gpu else None
+    ours.first_call_s = checked_in
+    peers = {
+        name: _time([each.peers[name] for each in sets], device, in_graph)
+        for name in sets[0].peers
+        if slow_peers or name not in case.slow_peers
+    }
+    return Row(
+        workload.name, op, str(workload.dtype).removeprefix("torch."), sets[0].bytes / ceiling, ours, peers, extra
+    )
