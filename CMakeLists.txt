@@ -1,10 +1,15 @@
 cmake_minimum_required(VERSION 3.25)
-project(eachwise VERSION 0.1.0 LANGUAGES CXX)
+project(eachwise VERSION 0.1.0 LANGUAGES NONE)
 
 option(EACHWISE_BUILD_LIBRARY "Build libeachwise, which the Python package needs" OFF)
 option(EACHWISE_BUILD_TESTS "Build the C++ tests and examples" OFF)
 option(EACHWISE_BUILD_BENCHMARKS "Build the C++ benchmarks, which need nvcc" OFF)
 option(EACHWISE_INSTALL "Install the headers and the CMake package" ${PROJECT_IS_TOP_LEVEL})
+
+# Inside a project that has only CUDA, enabling C++ here would break its targets.
+if(PROJECT_IS_TOP_LEVEL OR EACHWISE_BUILD_LIBRARY OR EACHWISE_BUILD_TESTS OR EACHWISE_BUILD_BENCHMARKS)
+  enable_language(CXX)
+endif()
 
 add_library(eachwise INTERFACE)
 add_library(eachwise::eachwise ALIAS eachwise)

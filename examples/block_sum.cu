@@ -12,7 +12,7 @@ __global__ void sum_2048(const __nv_bfloat16* values, float* in_float, float* in
 }
 
 int main() {
-  const cudaStream_t stream = open_stream();
+  cudaStream_t stream = open_stream();
   __nv_bfloat16* values = filled<__nv_bfloat16>(2048, 1.0F);
   float* sums = filled(2, 0.0F);
   values[0] = 2.0F;

@@ -2,7 +2,7 @@
 #include "example.cuh"
 
 int main() {
-  const cudaStream_t stream = open_stream();
+  cudaStream_t stream = open_stream();
   const std::vector<long long> sizes{1000, 3, 70'001};
   std::vector<float*> weights;
   std::vector<const __half*> gradients;

@@ -2,7 +2,7 @@
 #include "example.cuh"
 
 int main() {
-  const cudaStream_t stream = open_stream();
+  cudaStream_t stream = open_stream();
   const long long n = 100'000;
   const float k = 3;
   float* a = filled(n, 0.0F);

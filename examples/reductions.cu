@@ -2,7 +2,7 @@
 #include "example.cuh"
 
 int main() {
-  const cudaStream_t stream = open_stream();
+  cudaStream_t stream = open_stream();
   const long long n = 10'000;
   float* x = filled(n, 3.0F);
   float* y = filled(n, -4.0F);
@@ -23,7 +23,7 @@ int main() {
 
   // The mean, accumulated in double, with scratch memory of one's own.
   void* scratch = filled<char>(ew::scratch_bytes(), 0);
-  const auto mean = ew::reducer(ew::add, 0.0, [n] __device__(double sum) { return sum / n; });
+  const auto mean = ew::reducer(ew::add, 0.0, [=] __device__(double sum) { return sum / n; });
   ew::transform_reduce(ew::on(stream).scratch(scratch, ew::scratch_bytes()), n, ew::in(x), result, mean);
   expect("mean", *result, 3);
 }

@@ -27,7 +27,8 @@ inline std::vector<u32> order_items(const call_names& names, const job& work) {
     if (written_twice) check_own_overlap(names, work, i);
     for (const auto& [array, written] : arrays) {
       if (!array.is_array()) continue;
-      footprints.push_back({array.address(i), array.address(i) + work.sizes[i] * array.element_bytes, i, written});
+      const u64 begin = array.address(i);
+      footprints.push_back({begin, begin + work.sizes[i] * array.element_bytes, i, written ? 1U : 0U});
     }
   }
   sharing found = find_sharing(footprints);

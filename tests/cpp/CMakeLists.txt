@@ -49,6 +49,9 @@ if(EACHWISE_HAS_CUDA)
   add_unit_tests(gpu_calls cu ${calls} large_test.cu)
   add_unit_tests(gpu_math cu ${math} device/lookup_test.cu)
   add_unit_tests(gpu_cuda cu operands_test.cu lambdas_test.cu streams_test.cu policy_test.cu)
+  # Code for the oldest card emulates most packed instructions. The driver compiles it for the card at hand.
+  add_unit_tests(gpu_emulated_packs cu device/pack_test.cpp)
+  set_target_properties(gpu_emulated_packs PROPERTIES CUDA_ARCHITECTURES 75-virtual)
   # Small enough for compute-sanitizer, and built a second time without optimization.
   add_unit_tests(gpu_alignment cu alignment_test.cpp device/fragment_test.cu)
   add_unit_tests(gpu_alignment_debug cu alignment_test.cpp)

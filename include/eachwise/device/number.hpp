@@ -17,7 +17,7 @@ template <class T>
 inline constexpr bool is_complex<complex<T>> = true;
 
 template <class T>
-concept signed_integer = one_of<T, i8, i16, i32, long, i64> || (same<T, char> && char(-1) < 0);
+concept signed_integer = one_of<T, i8, i16, i32, long, i64> || (same<T, char> && '\xFF' < 0);
 template <class T>
 concept integer = signed_integer<T> || one_of<T, char, u8, u16, u32, unsigned long, u64>;
 template <class T>
@@ -83,6 +83,7 @@ EACHWISE_FN To truncate_to(From x) {
   constexpr via highest = static_cast<via>(~u64{0} >> (64 - 8 * sizeof(via) + (signed_integer<via> ? 1 : 0)));
   constexpr via lowest = ~highest;
   constexpr bool nan_is_zero = same<From, float> && sizeof(via) == 4;
+  // NOLINTNEXTLINE(misc-redundant-expression)
   if (x != x) return static_cast<To>(nan_is_zero ? 0 : u64{1} << (8 * sizeof(via) - 1));
   if (x >= static_cast<From>(highest)) return static_cast<To>(highest);
   if (x <= static_cast<From>(lowest)) return static_cast<To>(lowest);

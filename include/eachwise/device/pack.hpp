@@ -37,11 +37,11 @@ struct pack : lane_storage<T> {
 
   /// The same number in both lanes, so that generic code can write `decltype(x) sum = 0`.
   template <number U>
-  EACHWISE_FN pack(U x) : pack(convert<T>(x), convert<T>(x)) {}  // NOLINT(google-explicit-constructor)
+  EACHWISE_FN pack(U x) : pack(convert<T>(x), convert<T>(x)) {}  // NOLINT(misc-explicit-constructor)
 
   /// Exists to explain itself: `x > 0 ? a : b`, `sqrt(x)` and a `float` parameter all end up here. As a template it
   /// would make overloaded calls ambiguous, and never be reached.
-  EACHWISE_FN operator choose_t<whole<T>, T, float>() const {  // NOLINT(google-explicit-constructor)
+  EACHWISE_FN operator choose_t<whole<T>, T, float>() const {  // NOLINT(misc-explicit-constructor)
     static_assert(never<T>,
                   "eachwise: a functor in ew::packed works on two values at once: give it auto parameters, call ew:: "
                   "functions (ew::exp, not exp), and write ew::where(c, a, b) in place of if and ?:");

@@ -19,13 +19,13 @@ struct message_part {
   const char* text = nullptr;
   long long number = 0;
 
-  // NOLINTBEGIN(google-explicit-constructor)
+  // NOLINTBEGIN(misc-explicit-constructor)
   message_part(const char* part) : text(part) {}
   message_part(const std::string& part) : text(part.c_str()) {}
   template <class Integer>
     requires requires(Integer part) { part % 2; }
   message_part(Integer part) : number(static_cast<long long>(part)) {}
-  // NOLINTEND(google-explicit-constructor)
+  // NOLINTEND(misc-explicit-constructor)
 };
 
 [[gnu::cold, gnu::noinline]] inline std::string join_parts(std::initializer_list<message_part> parts) {

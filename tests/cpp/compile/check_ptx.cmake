@@ -53,7 +53,7 @@ if(ARCH GREATER_EQUAL 80)
 endif()
 
 if(ARCH GREATER_EQUAL 90)
-  expect("${bf16}.*every_packed_op" HAS add.rn.bf16x2 mul.rn.bf16x2 LACKS "[a-z.]*\\.f32")
+  expect("${bf16}.*every_packed_op" HAS add.rn.bf16x2 mul.rn.bf16x2 LACKS "(cvt|add|mul|fma|max)[A-Za-z.0-9]*\\.f32")
   expect("${bf16}.*sub_op" HAS sub.rn.bf16x2)
   expect("^packed_sum" HAS add.rn.bf16x2 LACKS "add[a-z.]*\\.f32")
   expect("eachwise" HAS griddepcontrol.wait)

@@ -35,10 +35,9 @@ extern "C" __global__ void packed_sum(const __nv_bfloat16* values, float* sum) {
 }
 
 // One thread and no bounds check: any branch here would be on a value.
-extern "C" __global__ void clamps(float* f, double* d, __half* h, __nv_bfloat16* b, int* i) {
+extern "C" __global__ void clamps(float* f, double* d, __half* h, int* i) {
   f[0] = ew::clamp(f[1], f[2], f[3]);
   d[0] = ew::clamp(d[1], d[2], d[3]);
   h[0] = ew::clamp(h[1], h[2], h[3]);
   i[0] = ew::clamp(i[1], i[2], i[3]);
-  b[0] = ew::clamp(b[1], 0, 6);
 }

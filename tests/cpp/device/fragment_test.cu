@@ -86,9 +86,10 @@ TEST(Fragment, APackedSumRoundsInTheStorageType) {
 }
 
 __global__ void gather_by_index(const bf16* tile, float* out) {
-  const auto x = ew::fragment<bf16, 16>::load(ew::block, tile);
+  using fragment = ew::fragment<bf16, 16>;
+  const auto x = fragment::load(ew::block, tile);
 #pragma unroll
-  for (int i = 0; i < 16; ++i) out[x.index(ew::block, i)] = x[i];
+  for (int i = 0; i < 16; ++i) out[fragment::index(ew::block, i)] = x[i];
 }
 
 TEST(Fragment, KnowsTheIndexOfEachElement) {

@@ -35,6 +35,7 @@ class walker final : public plan::launcher {
   /// Gives the number of launches.
   int walk(const ew::policy& policy = {}, const plan::table_format& format = {}, const std::vector<u32>& breaks = {}) {
     std::vector<plan::operand> operands;
+    operands.reserve(arrays_.size());
     for (const array_list& array : arrays_) {
       operands.push_back({array.addresses.data(), 8, 8, array.element_bytes, 1, array.written});
     }
@@ -132,7 +133,7 @@ constexpr auto anywhere = [](i64 item, i64 operand) {
 };
 
 std::vector<i64> ragged(i64 count, i64 longest) {
-  return generate(count, [=](i64 k) { return i64{scramble(k) % (1 + (longest >> scramble(-k) % 12))}; });
+  return generate(count, [=](i64 k) { return scramble(k) % (1 + (longest >> scramble(-k) % 12)); });
 }
 
 TEST(Schedule, CoversEveryElementOnceAtAnyAlignmentWithAnyPolicy) {
