@@ -21,11 +21,12 @@ from ._paths import cache_folder, native_folder
 
 SOURCES = Path(__file__).parent / "_torch"
 TORCH = Path(torch.__file__).parent
-OLDEST_TORCH = "2.11"
+OLDEST_TORCH = (2, 11)
 
 # Parsing torch's headers takes most of the time, so files that need the same ones are compiled as one.
 UNITS = {
-    "python": ("-O1", ["module", "per_tensor", "python_arguments", "python_function", "dispatcher"]),
+    "python": ("-O1", ["module", "per_tensor", "python_arguments", "python_function"]),
+    "dispatcher": ("-O1", ["dispatcher"]),
     "calls": ("-O2", ["call", "device_context", "group", "item_reader", "refusals"]),
     "tables": ("-O0", ["foreach_table", "formula", "operation", "training_table"]),
 }
@@ -150,8 +151,9 @@ def _store(built: Path, folder: Path) -> None:
 @contextlib.contextmanager
 def binding_file() -> Iterator[Path]:
     """The binding, from the cache or newly built. Without a usable cache, the file lasts only for the block."""
-    if torch.__version__ < OLDEST_TORCH:
-        raise RuntimeError(f"eachwise: torch {torch.__version__} is too old: install {OLDEST_TORCH} or later")
+    if tuple(map(int, torch.__version__.split(".")[:2])) < OLDEST_TORCH:  # which lets 2.11.0a0 in
+        oldest = ".".join(map(str, OLDEST_TORCH))
+        raise RuntimeError(f"eachwise: torch {torch.__version__} is too old: install {oldest} or later")
     if found := find_built():
         yield found
         return

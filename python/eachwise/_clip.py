@@ -173,7 +173,8 @@ def clip_grads_with_norm_(
     with torch.no_grad():
         norm = total_norm.full_tensor() if _is_dtensor(total_norm) else total_norm  # type: ignore[attr-defined]
     # A number is its own norm, so this one call gives the factor.
-    measured = _measure([norm], math.inf, float(max_norm)) if isinstance(norm, Tensor) and norm.numel() == 1 else None
+    is_usual = isinstance(norm, Tensor) and norm.numel() == 1 and norm.is_floating_point()
+    measured = _measure([norm], math.inf, float(max_norm)) if is_usual else None
     if measured is None:
         _stock_clip_with_norm(listed, max_norm, total_norm, foreach)
     else:

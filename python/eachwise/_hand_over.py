@@ -9,6 +9,9 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 from . import _binding, _enable, _per_tensor, _stats
 
+# How PyTorch's CPU ops refuse what its GPU ops take.
+_ONLY_ON_A_GPU = ("ComplexHalf", "\"abs_cpu\" not implemented for 'Bool'")
+
 
 def _raise_with_place(error: Exception, name: str, place: str) -> NoReturn:
     if type(error) not in (RuntimeError, NotImplementedError, TypeError, ValueError, IndexError):
@@ -30,8 +33,8 @@ def probe(name: str, item: int, args: list[Any]) -> torch.dtype:
         try:
             return _per_tensor.result_dtype(name, *stand_ins)
         except Exception as error:
-            if "ComplexHalf" in str(error) and isinstance(error, NotImplementedError):
-                return torch.complex32  # which only GPUs have; the item goes to PyTorch, which then decides
+            if isinstance(error, NotImplementedError) and any(words in str(error) for words in _ONLY_ON_A_GPU):
+                return torch.complex32  # which the engine lacks: the item goes to PyTorch, which then decides
             dtypes = ", ".join(str(a[0]) for a in args if isinstance(a, tuple))
             _raise_with_place(error, name, f"self[{item}] ({dtypes})")
 
@@ -49,10 +52,15 @@ def whole_call(name: str, reason: str, args: tuple[Any, ...], kwargs: dict[str, 
         from . import _dtensor
 
         return _dtensor.foreach(name, args, kwargs)
-    items = next(len(value) for value in (*args, *kwargs.values()) if isinstance(value, tuple))
-    if _enable.serves_dispatcher():
-        return stock(*args, **kwargs)  # through autograd or the mode, and back to the engine
-    if reason == "autograd":
+    # vmap has no rules for list ops.
+    if (reason == "autograd" and not _enable.serves_dispatcher()) or torch._C._are_functorch_transforms_active():
         return NotImplemented
-    _stats.count_handed_over(name, reason, items)
-    return stock(*args, **kwargs)
+    try:
+        result = stock(*args, **kwargs)  # through autograd or the mode; and if enabled, back to the engine
+    except TypeError as error:
+        if str(error).startswith(f"_foreach_{name}()"):
+            return NotImplemented  # a form that PyTorch lacks, which it says before it does anything
+        raise
+    if not _enable.serves_dispatcher():
+        _stats.count_handed_over(name, reason, next(len(v) for v in (*args, *kwargs.values()) if isinstance(v, tuple)))
+    return result

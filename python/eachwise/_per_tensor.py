@@ -12,6 +12,7 @@ def _powsum(x: Tensor, order: float, dtype: torch.dtype | None) -> Tensor:
     return result
 
 
+@torch.no_grad()
 def _scale_(x: Tensor, factor: Tensor, skip: Tensor | None = None) -> Tensor:
     if not (x.is_floating_point() or x.is_complex()):
         raise RuntimeError(f"a gradient must be floating-point or complex, not {x.dtype}")
@@ -32,7 +33,7 @@ _IRREGULAR: dict[str, Callable[..., Tensor]] = {
     "powsum": _powsum,
     "_scale_": _scale_,
     "_unscale_": _unscale_,
-    "_clamp_": lambda x, low, high: x.clamp_(low, high),
+    "_clamp_": torch.no_grad()(lambda x, low, high: x.clamp_(low, high)),
 }
 _SYNONYMS = {"maximum": "clamp_min", "minimum": "clamp_max"}
 _LAST_BY_KEYWORD = {"add": "alpha", "sub": "alpha", "addcmul": "value", "addcdiv": "value"}

@@ -1,12 +1,15 @@
 #include <torch/csrc/Dtype.h>
 
 #include <algorithm>
+#include <bitset>
 #include <eachwise/plan/checks.hpp>
 
 #include "python_objects.hpp"
 
 namespace eachwise::detail::binding {
 namespace {
+
+constexpr std::size_t most_parameters = 512;
 
 bool is_tensor(PyObject* value) {
   return THPVariable_CheckExact(value) || PyObject_TypeCheck(value, reinterpret_cast<PyTypeObject*>(THPVariableClass));
@@ -73,7 +76,7 @@ python_arguments::python_arguments(list_call& call, PyObject* const* values, std
     refuse_call(call, concat("takes at most ", parameters.size(), " arguments, but got ", positional));
   const std::size_t count = positional + (keywords == nullptr ? 0 : PyTuple_GET_SIZE(keywords));
   values_.reserve(count);
-  u64 given = 0;
+  std::bitset<most_parameters> given;
   for (std::size_t i = 0; i < count; ++i) {
     std::size_t k = i;
     if (i >= positional) {
@@ -82,9 +85,9 @@ python_arguments::python_arguments(list_call& call, PyObject* const* values, std
       k = std::ranges::find_if(parameters, [&](const parameter& each) { return each.is_called(name); }) -
           parameters.begin();
       if (k == parameters.size()) refuse_call(call, concat("there is no argument named '", name, "'"));
-      if ((given >> k & 1) != 0) refuse_call(call, concat("the argument '", name, "' was given twice"));
+      if (given.test(k)) refuse_call(call, concat("the argument '", name, "' was given twice"));
     }
-    given |= u64{1} << k;
+    given.set(k);
     read(k, values_.emplace_back(py::reinterpret_borrow<py::object>(values[i])));
     if (k == 0) self_ = PyList_Check(values[i]) ? py::reinterpret_borrow<py::object>(values[i]) : values_.back();
   }
@@ -95,7 +98,7 @@ python_arguments::python_arguments(list_call& call, PyObject* const* values, std
     argument& each = call.arguments[k];
     if (each.per_item && !has_list && !each.numbers.empty()) break;
     has_list = has_list || each.per_item;
-    if ((given >> k & 1) != 0 || declared.has(may_be_absent)) continue;
+    if (given.test(k) || declared.has(may_be_absent)) continue;
     if (!declared.otherwise) refuse_call(call, concat("the argument '", std::string(declared.name()), "' is missing"));
     if (declared.has(takes_flag)) {
       each.option = static_cast<u8>(*declared.otherwise);

@@ -1,0 +1,48 @@
+import random
+
+import hypothesis
+import pytest
+import torch
+from harness import Stock, serving
+
+import eachwise as ew
+
+hypothesis.settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(hypothesis.HealthCheck)
+)
+hypothesis.settings.load_profile("seeded")
+torch.set_num_threads(2)  # enough to split work, and few enough for many test processes at once
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    random.seed(0)
+    torch.manual_seed(0)
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=needs_gpu)])
+def device(request):
+    return request.param
+
+
+@pytest.fixture(params=[pytest.param("cuda", marks=needs_gpu)])
+def gpu(request):
+    return request.param
+
+
+@pytest.fixture
+def enabled():
+    with serving():
+        yield
+
+
+@pytest.fixture(params=["direct", "enabled"])
+def foreach(request):
+    """The list operations by either route: `ew.foreach`, or `torch._foreach_*` under `ew.enable()`."""
+    if request.param == "direct":
+        yield ew.foreach
+    else:
+        with serving():
+            yield Stock()

@@ -1,0 +1,170 @@
+"""DTensors, in real processes. This file is also the program that each rank runs."""
+
+import datetime
+import json
+import math
+import subprocess
+import sys
+import traceback
+
+import pytest
+import torch
+import torch.distributed as dist
+from harness import counting, make, python_environment, serving, with_gradients
+
+import eachwise as ew
+
+CHECKS = {}
+
+
+def check(function):
+    CHECKS[function.__name__] = function
+    return function
+
+
+class World:
+    def __init__(self, device, ranks):
+        from torch.distributed import tensor
+
+        self.device, self.tensor = device, tensor
+        self.line = tensor.init_device_mesh(device, (ranks,))
+        self.grid = tensor.init_device_mesh(device, (1, ranks))
+        self.shard, self.replicate, self.partial = tensor.Shard, tensor.Replicate(), tensor.Partial()
+
+    def spread(self, whole, mesh=None, placements=None):
+        return self.tensor.distribute_tensor(whole.clone(), mesh or self.line, placements or [self.shard(0)])
+
+    def wholes(self, *shapes):
+        return [make(shape, device=self.device) for shape in shapes]
+
+
+def assert_wholes(tensors, wanted):
+    wholes = [x.full_tensor() if hasattr(x, "full_tensor") else x for x in tensors]
+    torch.testing.assert_close(wholes, list(wanted), rtol=1e-6, atol=1e-6)
+
+
+@check
+def equal_placements_are_batched(world):
+    xs, ys = (world.wholes((5, 3), (1,), (8,)) for _ in range(2))
+    sharded, others = [*map(world.spread, xs)], [*map(world.spread, ys)]
+    with counting() as counted:
+        sums = ew.foreach.add(sharded, others, alpha=2)
+        ew.foreach.mul_(sharded, others)
+    assert (counted.launches, counted.fallbacks) == (2, {})
+    assert all(x._version > 0 for x in sharded)
+    assert_wholes(sums, [x + 2 * y for x, y in zip(xs, ys, strict=True)])
+    assert_wholes(sharded, [x * y for x, y in zip(xs, ys, strict=True)])
+
+
+@check
+def enabled_runs_on_the_shards(world):
+    xs = world.wholes((5, 3), (8,))
+    sharded = [*map(world.spread, xs)]
+    with serving(), counting() as counted:
+        torch._foreach_mul_(sharded, 3)
+    assert counted.launches == 1
+    assert_wholes(sharded, [3 * x for x in xs])
+
+
+@check
+def other_placements_are_redistributed(world):
+    x, y = world.wholes((4, 4), (4, 4))
+    assert_wholes(ew.foreach.add([world.spread(x)], [world.spread(y, placements=[world.shard(1)])]), [x + y])
+    pending = world.tensor.DTensor.from_local(x, world.line, [world.partial])
+    assert_wholes(ew.foreach.mul([pending], [pending]), [(x * world.line.size()) ** 2])
+    assert_wholes(ew.foreach.norm([world.spread(x)]), [x.norm()])
+
+
+@check
+def a_sharded_result_keeps_its_layout(world):
+    (x,) = world.wholes((4, 6))
+    (result,) = ew.foreach.neg([world.spread(x).t()])
+    assert_wholes([result, result.t().reshape(-1)], [-x.t(), -x.reshape(-1)])
+
+
+def check_clipping(world, order, clip):
+    wholes = world.wholes((5, 3), (1,), (7,), (4, 6), (3,), (2, 2))
+    gradients = [
+        world.spread(wholes[0]),
+        world.spread(wholes[1], world.grid, [world.replicate, world.shard(0)]),  # all that a rank has is empty
+        world.spread(wholes[2], placements=[world.replicate]),
+        world.spread(wholes[3], world.grid, [world.shard(0), world.shard(1)]),
+        wholes[4].clone(),
+        world.tensor.DTensor.from_local(wholes[5] / world.line.size(), world.line, [world.partial]),
+    ]
+    parameters = [type("Holder", (), {"grad": gradient}) for gradient in gradients]
+    wanted = torch.linalg.vector_norm(torch.cat([whole.flatten() for whole in wholes]), order)
+    norm = clip(parameters, 0.5, order)
+    assert all(placement.is_replicate() for placement in norm.placements)
+    assert_wholes([norm, *gradients], [wanted, *(whole * min(0.5 / (wanted + 1e-6), 1) for whole in wholes)])
+
+
+@check
+def clipping_over_two_meshes(world):
+    for order in (1, 2, 3, math.inf, -math.inf):
+        check_clipping(world, order, ew.clip_grad_norm_)
+
+
+@check
+def clipping_in_two_steps_when_enabled(world):
+    def clip(parameters, max_norm, order):
+        norm = torch.nn.utils.get_total_norm([parameter.grad for parameter in parameters], order)
+        torch.nn.utils.clip_grads_with_norm_(parameters, max_norm, norm)
+        return norm
+
+    with serving():
+        check_clipping(world, 2, clip)
+
+
+@check
+def nan_on_one_rank_reaches_all(world):
+    whole = torch.tensor([1.0, math.nan], device=world.device)
+    assert ew.clip_grad_norm_(with_gradients([world.spread(whole)]), 1.0, math.inf).full_tensor().isnan()
+
+
+@check
+def clipping_by_value(world):
+    (whole,) = world.wholes((9,))
+    gradient = world.spread(whole)
+    with serving():
+        torch.nn.utils.clip_grad_value_(with_gradients([gradient]), 1.0)
+    assert_wholes([gradient], [whole.clamp(-1, 1)])
+
+
+def run_rank(device, rank, ranks, folder):
+    dist.init_process_group(
+        "gloo" if device == "cpu" else "nccl",
+        init_method=f"file://{folder}/store",
+        rank=rank,
+        world_size=ranks,
+        timeout=datetime.timedelta(seconds=120),
+    )
+    world, failures = World(device, ranks), {}
+    for name, function in CHECKS.items():
+        torch.manual_seed(0)
+        try:
+            function(world)
+        except Exception:
+            failures[name] = traceback.format_exc()
+    with open(f"{folder}/{rank}.json", "w") as report:
+        json.dump(failures, report)
+    dist.destroy_process_group()
+
+
+@pytest.mark.skipif(not dist.is_available(), reason="needs torch.distributed")
+def test_dtensor(device, tmp_path):
+    ranks = 2 if device == "cpu" else min(torch.cuda.device_count(), 2)  # NCCL needs a GPU for each
+    environment = python_environment(GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo")
+    command = [sys.executable, __file__, device, str(ranks), str(tmp_path)]
+    processes = [subprocess.Popen([*command, str(rank)], env=environment) for rank in range(ranks)]
+    try:
+        assert [process.wait(400) for process in processes] == [0] * ranks
+    finally:
+        for process in processes:
+            process.kill()
+    failures = [text for rank in range(ranks) for text in json.loads((tmp_path / f"{rank}.json").read_text()).values()]
+    assert not failures, "\n".join(failures)
+
+
+if __name__ == "__main__":
+    run_rank(sys.argv[1], int(sys.argv[4]), int(sys.argv[2]), sys.argv[3])
