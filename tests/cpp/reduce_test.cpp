@@ -140,6 +140,29 @@ TEST(Reduce, MapsFirst) {
   EXPECT_EQ(reduced<float>(samples<float>(5000), ew::minimum, only_positive{}), 1);
 }
 
+struct square {
+  TEST_FN auto operator()(auto x) const { return x * x; }
+};
+
+TEST(Reduce, APackedMapRoundsItsTermsButNotTheirSum) {
+  const std::vector x(1001, nearest<bf16>(17));
+  EXPECT_EQ(reduced<float>(x, ew::add, ew::packed(square{})), 1001 * 288);
+}
+
+struct brightest {
+  TEST_FN rgb8 operator()(rgb8 a, rgb8 b) const {
+    return {a.r > b.r ? a.r : b.r, a.g > b.g ? a.g : b.g, a.b > b.b ? a.b : b.b};
+  }
+};
+
+TEST(Reduce, AccumulatesInAStructOfThreeBytes) {
+  std::vector<rgb8> pixels(50'001, {1, 2, 3});
+  pixels[0].r = 10;
+  pixels[25'000].g = 20;
+  pixels[50'000].b = 30;
+  EXPECT_TRUE(same_bits<rgb8>({reduced<rgb8>(pixels, ew::reducer(brightest{}, rgb8{}))}, {{10, 20, 30}}));
+}
+
 struct peak {
   float value;
   i64 at;

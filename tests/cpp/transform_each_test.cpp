@@ -37,12 +37,11 @@ TEST(TransformEach, SkipsEmptyItems) {
   check_add_in_place({}, 10);
 }
 
-// plan/schedule_test.cpp tries every length on the host. These lie around the limits of each table for two lists.
-TEST(TransformEach, CoversListsAroundEverySizeOfTable) {
-  for (const i64 around : {4, 68, 565, 1130, 2260}) {
-    for (i64 count = std::max<i64>(around - 12, 1); count <= around + 12; ++count) {
-      check_add_in_place(separate_items(count, 141), 2 * count * 141);
-    }
+// Through every size of table, and into a second launch.
+TEST(TransformEach, CoversListsOfEveryLength) {
+  for (i64 count = 1; count <= 1400 && !HasFailure(); ++count) {
+    const i64 longest = count % 50 == 0 ? 700 : 9;
+    check_add_in_place(separate_items(count, longest), 2 * count * longest);
   }
 }
 

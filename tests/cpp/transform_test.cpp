@@ -29,6 +29,34 @@ TEST(Transform, TakesManyInputsAndOutputs) {
   EXPECT_TRUE(same_bits(greater.read(), looped<bool>(std::greater{}, e, c)));
 }
 
+struct weighted_sum {
+  TEST_FN int operator()(auto... terms) const {
+    int sum = 0;
+    ((sum = 3 * (sum % 1000) + terms), ...);
+    return sum;
+  }
+};
+
+TEST(Transform, TakesMoreInputsThanTheSmallestTableHolds) {
+  const auto x = samples<int>(odd_size);
+  const buffer<int> in(x);
+  const buffer<int> out(odd_size - 32);
+  [&]<int... K>(std::integer_sequence<int, K...>) {
+    ew::transform(target(), out.size(), ew::in(in.data() + K...), ew::out(out.data()), weighted_sum{});
+    EXPECT_TRUE(same_bits(out.read(), generate(out.size(), [&](i64 i) { return weighted_sum{}(x[i + K]...); })));
+  }(std::make_integer_sequence<int, 32>{});
+}
+
+TEST(Transform, SelectsByAnArrayOfConditions) {
+  const auto a = samples<bf16>(odd_size, 1);
+  const auto b = samples<bf16>(odd_size, 2);
+  const auto pick = generate(odd_size, [](i64 i) { return scramble(i) % 2 == 0; });
+  const buffer<bf16> out(odd_size);
+  ew::transform(target(), odd_size, ew::in(buffer<bool>(pick).data(), buffer<bf16>(a).data(), buffer<bf16>(b).data()),
+                ew::out(out.data()), ew::packed(ew::where));
+  EXPECT_TRUE(same_bits(out.read(), generate(odd_size, [&](i64 i) { return pick[i] != 0 ? a[i] : b[i]; })));
+}
+
 struct swap_pair {
   TEST_FN auto operator()(float a, float b) const { return lib::make_pair(b, a); }
 };
