@@ -44,8 +44,6 @@ constexpr variant_set variants_for(const workload& load, bool own_policy, int ar
   }
   if (load.tabulable) {
     for (const bool shifted : {false, true}) set.add({16, 4, shifted, load_method::table});
-    if (own_policy) set.add({16, 2, false, load_method::table});  // TEMPORARY
-    if (own_policy) set.add({16, 8, false, load_method::table});  // TEMPORARY
   }
   return set;
 }
@@ -137,9 +135,16 @@ const void* with_table(int size_class, const Find& find) {
   return find(type_tag<tile_table<table_bytes(Class, Kernels::format.functor_bytes)>>{});
 }
 
+template <class F>
+constexpr workload with_cost_of(workload load) {
+  if constexpr (requires { F::op::instructions; }) load.instructions = F::op::instructions;
+  return load;
+}
+
 template <class Signature, class F, bool List, bool OwnPolicy, int Arch = newest_built_arch>
 struct tile_kernels {
-  static constexpr workload load = workload_of<F>(typename Signature::ins{}, typename Signature::outs{}, List);
+  static constexpr workload load =
+      with_cost_of<unmarked_t<F>>(workload_of<F>(typename Signature::ins{}, typename Signature::outs{}, List));
   static constexpr variant_set variants = variants_for(load, OwnPolicy, Arch);
   static constexpr table_format format = format_for<Signature, F>(List);
 

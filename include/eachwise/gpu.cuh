@@ -19,6 +19,15 @@ policy settle_policy(const gpu_target<Policy>& target, const job& work, const wo
   }
 }
 
+template <class Kernels>
+void launch_all(const schedule& tiles, launcher& kernels, [[maybe_unused]] std::span<const u32> breaks = {}) {
+  if constexpr (Kernels::format.largest_class == 0) {
+    tiles.launch_single(kernels);
+  } else {
+    tiles.launch_tiles(kernels, Kernels::format, breaks);
+  }
+}
+
 template <bool List, class Policy, class F, class... In, class... Out>
 void gpu_transform(const gpu_target<Policy>& target, const job& work, std::span<const u32> breaks, const F& f,
                    type_list<In...> /*ins*/, type_list<Out...> /*outs*/) {
@@ -38,11 +47,11 @@ void gpu_transform(const gpu_target<Policy>& target, const job& work, std::span<
       launch_kernel(
           reinterpret_cast<const void*>(&tabulate_kernel<typename In::element..., typename Out::element..., F>),
           target.stream, (1 << 16) / 256, 256, 0, chosen.dependent_launch, &kernels.lookup, &f);
-      tiles.launch_tiles(kernels, all::format, breaks);
+      launch_all<all>(tiles, kernels, breaks);
       return;
     }
   }
-  tiles.launch_tiles(kernels, all::format, breaks);
+  launch_all<all>(tiles, kernels, breaks);
 }
 
 /// `results` has a source for each item if PerItem, and one in all if not.
@@ -67,7 +76,7 @@ void gpu_reduce(const gpu_target<Policy>& target, std::span<const i64> sizes, co
 
   const scratch_memory scratch(target, device, tiles.tiles() * sizeof(state_t<R>));
   partials.held.partials = static_cast<state_t<R>*>(scratch.address());
-  tiles.launch_tiles(kernels, all::format);
+  launch_all<all>(tiles, kernels);
 
   const auto totals = shared(partials_in<R>{partials.held.partials, reducer});
   const operand last_operands[] = {totals.erased(), results.erased()};

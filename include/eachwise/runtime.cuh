@@ -70,10 +70,13 @@ inline card card_of(int device) {
       check_cuda(cudaDeviceGetAttribute(&value, attribute, device), "query the GPU");
       return static_cast<u64>(value);
     };
+    const u64 bandwidth = ask(cudaDevAttrMemoryClockRate) * ask(cudaDevAttrGlobalMemoryBusWidth) / 4'000'000;
     return (10 * ask(cudaDevAttrComputeCapabilityMajor) + ask(cudaDevAttrComputeCapabilityMinor)) |
-           (ask(cudaDevAttrMultiProcessorCount) << 16) | (ask(cudaDevAttrMaxSharedMemoryPerBlockOptin) << 32);
+           (ask(cudaDevAttrMultiProcessorCount) << 16) | (ask(cudaDevAttrMaxSharedMemoryPerBlockOptin) / 1024 << 32) |
+           (bandwidth << 48);
   });
-  return {static_cast<u16>(word), static_cast<u16>(word >> 16), static_cast<int>(word >> 32)};
+  const auto field = [word](int i) -> int { return static_cast<u16>(word >> (16 * i)); };
+  return {field(0), field(1), field(2) * 1024, field(3)};
 }
 
 inline cudaFuncAttributes attributes_of(const void* kernel) {

@@ -8,9 +8,14 @@
 namespace eachwise {
 namespace detail {
 
-template <int Ulps, cost Cost>
-struct elementary : real_operation<1, Cost> {
+/// `Instructions` is what one 16-bit element costs a kernel, in issue slots, and decides when a table is faster. From
+/// 28 up it is measured; below that, memory hides it even on an H200, and it is an estimate.
+template <int Ulps, int Instructions>
+struct elementary : real_operation<1, (Instructions >= 20   ? cost::heavy
+                                       : Instructions >= 10 ? cost::medium
+                                                            : cost::light)> {
   static constexpr int ulps = Ulps;
+  static constexpr int instructions = Instructions;
 };
 
 /// Rounds to a whole number, so integers pass through.
@@ -27,11 +32,11 @@ struct rounding : operation<1> {
   }
 };
 
-struct frac_op : elementary<0, cost::light> {
+struct frac_op : elementary<0, 6> {
   EACHWISE_FN static auto apply(real_float auto x) { return x - libm::trunc(x); }
 };
 
-struct sigmoid_op : elementary<4, cost::heavy> {
+struct sigmoid_op : elementary<4, 22> {
   /// exp(-|x|) cannot overflow, so results in the subnormal range survive.
   template <real_float T>
   EACHWISE_FN static T apply(T x) {
@@ -47,7 +52,7 @@ struct sigmoid_op : elementary<4, cost::heavy> {
 
 /// The usual x (1 + erf(x / sqrt 2)) / 2 cancels to nothing below -5. This is relu(x) less |x| times the normal
 /// distribution's upper tail, which keeps its relative accuracy. Rounding x * x adds up to 2 x^2 ulps for negative x.
-struct gelu_op : elementary<8, cost::heavy> {
+struct gelu_op : elementary<8, 28> {
   EACHWISE_FN static float apply(float x) {
     const float a = eachwise::fmin(libm::fabs(x), 15.0F);
     const float t = libm::normal_reciprocal(libm::fma(a, 0.28125F, 1.0F));
@@ -72,9 +77,9 @@ struct gelu_op : elementary<8, cost::heavy> {
 
 }  // namespace detail
 
-#define EACHWISE_ELEMENTARY(name, ulps, work)                                  \
+#define EACHWISE_ELEMENTARY(name, ulps, instructions)                          \
   namespace detail {                                                           \
-  struct name##_op : elementary<ulps, cost::work> {                            \
+  struct name##_op : elementary<ulps, instructions> {                          \
     EACHWISE_FN static auto apply(real_float auto x) { return libm::name(x); } \
   };                                                                           \
   }                                                                            \
@@ -88,26 +93,26 @@ struct gelu_op : elementary<8, cost::heavy> {
   }                                                                                \
   EACHWISE_OBJECT detail::function<detail::name##_op> name{};
 
-EACHWISE_ELEMENTARY(acos, 2, heavy)
-EACHWISE_ELEMENTARY(asin, 2, heavy)
-EACHWISE_ELEMENTARY(atan, 2, heavy)
-EACHWISE_ELEMENTARY(cos, 2, heavy)
-EACHWISE_ELEMENTARY(cosh, 2, heavy)
-EACHWISE_ELEMENTARY(erf, 2, heavy)
-EACHWISE_ELEMENTARY(erfc, 4, heavy)
-EACHWISE_ELEMENTARY(exp, 2, medium)
-EACHWISE_ELEMENTARY(expm1, 1, heavy)
-// Between -10.001 and -2.264, where lgamma crosses zero, the bound is on the error relative to max(|result|, 1).
-EACHWISE_ELEMENTARY(lgamma, 6, heavy)
-EACHWISE_ELEMENTARY(log, 1, heavy)
-EACHWISE_ELEMENTARY(log10, 2, heavy)
-EACHWISE_ELEMENTARY(log1p, 1, heavy)
-EACHWISE_ELEMENTARY(log2, 1, heavy)
-EACHWISE_ELEMENTARY(rsqrt, 2, medium)
-EACHWISE_ELEMENTARY(sin, 2, heavy)
-EACHWISE_ELEMENTARY(sinh, 3, heavy)
-EACHWISE_ELEMENTARY(tan, 4, heavy)
-EACHWISE_ELEMENTARY(tanh, 2, heavy)
+EACHWISE_ELEMENTARY(acos, 2, 30)
+EACHWISE_ELEMENTARY(asin, 2, 31)
+EACHWISE_ELEMENTARY(atan, 2, 24)
+EACHWISE_ELEMENTARY(cos, 2, 31)
+EACHWISE_ELEMENTARY(cosh, 2, 22)
+EACHWISE_ELEMENTARY(erf, 2, 32)
+EACHWISE_ELEMENTARY(erfc, 4, 50)
+EACHWISE_ELEMENTARY(exp, 2, 14)
+EACHWISE_ELEMENTARY(expm1, 1, 35)
+// Between -10.001 and -2.264, where lgamma crosses zero, the error is within those ulps or within 2^-18.
+EACHWISE_ELEMENTARY(lgamma, 6, 163)
+EACHWISE_ELEMENTARY(log, 1, 32)
+EACHWISE_ELEMENTARY(log10, 2, 32)
+EACHWISE_ELEMENTARY(log1p, 1, 30)
+EACHWISE_ELEMENTARY(log2, 1, 33)
+EACHWISE_ELEMENTARY(rsqrt, 2, 10)
+EACHWISE_ELEMENTARY(sin, 2, 30)
+EACHWISE_ELEMENTARY(sinh, 3, 26)
+EACHWISE_ELEMENTARY(tan, 4, 29)
+EACHWISE_ELEMENTARY(tanh, 2, 22)
 
 EACHWISE_ROUNDING(ceil, ceil)
 EACHWISE_ROUNDING(floor, floor)

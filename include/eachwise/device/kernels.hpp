@@ -57,10 +57,6 @@ __global__ void tile_kernel(const __grid_constant__ Table table, F f) {
   using walker = table_walker<Variant, Signature>;
   const table_reader<Table::single> reader{table.header};
   u32 tile = Signature::reduces ? blockIdx.x : warp_in_grid();
-#ifdef TOUCH
-  if constexpr (Table::single)
-    tile += static_cast<u32>(table.rest[sizeof(table.rest) / 8 - 1]) & (table.header.items - 1);
-#endif
   const auto enter = [&] {
     enter_kernel(reader, Persistent || tile >= table.header.first_releasing_tile);
     return !is_skipped(table.header);

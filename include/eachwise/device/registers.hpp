@@ -8,6 +8,12 @@ namespace eachwise::detail {
 /// The widest access that a run of `bytes` divides into. sm_100 has 32-byte accesses; older cards issue two of 16.
 EACHWISE_FN constexpr int access_bytes(int bytes) { return power_of_two_in(bytes, 32); }
 
+#if EACHWISE_ARCH >= 1000 && __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1209
+inline constexpr bool has_32_byte_access = true;
+#else
+inline constexpr bool has_32_byte_access = false;
+#endif
+
 template <int Words>
 struct alignas(4 * Words) aligned_words {
   u32 word[Words];
@@ -42,8 +48,8 @@ EACHWISE_FN void write_as(u8* to, const Unit& unit) {
 /// One access of Words words. Plain, since nvcc would move a read-only (`__ldg`) load across a dependent launch's wait.
 template <int Words>
 EACHWISE_FN void load_words(u32* to, const u8* from) {
-#if EACHWISE_ARCH >= 1000
-  if constexpr (Words == 8) {
+#if EACHWISE_ARCH
+  if constexpr (Words == 8 && has_32_byte_access) {
     asm volatile("ld.global.v8.b32 {%0, %1, %2, %3, %4, %5, %6, %7}, [%8];"
                  : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]), "=r"(to[4]), "=r"(to[5]), "=r"(to[6]),
                    "=r"(to[7])
@@ -62,7 +68,7 @@ template <int Words>
 EACHWISE_FN void store_words(u8* to, const u32* from) {
   if constexpr (EACHWISE_ARCH == 0 || Words == 1) {
     for (int i = 0; i < Words; ++i) write_as(to + 4 * i, from[i]);
-  } else if constexpr (Words == 8 && EACHWISE_ARCH < 1000) {
+  } else if constexpr (Words == 8 && !has_32_byte_access) {
     store_words<4>(to, from);
     store_words<4>(to + 16, from + 4);
 #if EACHWISE_ARCH
@@ -208,7 +214,16 @@ struct window {
 
   EACHWISE_FN run elements(u32 offset) const {
     window moved = *this;
-    moved.skip_words<width / 8>(offset);
+    if constexpr (width >= 16) moved.skip_pairs(offset / 8);
+    if constexpr (width >= 8 && alignof(T) <= 4) {
+      EACHWISE_UNROLL
+      for (int i = 0; i <= run::words; ++i) {
+        // Copies, since a choice between two array elements becomes a run-time index.
+        const u32 far = moved.word[i + 1];
+        const u32 near = moved.word[i];
+        moved.word[i] = (offset & 4) != 0 ? far : near;
+      }
+    }
     run shifted;
     EACHWISE_UNROLL
     for (int i = 0; i < run::words; ++i) {
@@ -219,18 +234,16 @@ struct window {
   }
 
  private:
-  /// Moves the words down by `offset`, one bit of it at a time, from that worth Step words.
-  template <int Step>
-  EACHWISE_FN void skip_words([[maybe_unused]] u32 offset) {
-    if constexpr (Step >= 1 && 4 * Step >= int{alignof(T)}) {
+  /// A loop, whose count the compiler must not guess: in straight code the assembler saves registers by putting off
+  /// the loads of a third input until the first has arrived.
+  EACHWISE_FN void skip_pairs(u32 pairs) {
+#if EACHWISE_ARCH
+    asm("" : "+r"(pairs));
+#pragma unroll 1
+#endif
+    for (; pairs != 0; --pairs) {
       EACHWISE_UNROLL
-      for (int i = 0; i < run::words + Step; ++i) {
-        // Copies, since a choice between two array elements becomes a run-time index.
-        const u32 far = word[i + Step];
-        const u32 near = word[i];
-        word[i] = (offset & (4 * Step)) != 0 ? far : near;
-      }
-      skip_words<Step / 2>(offset);
+      for (int i = 0; i + 2 < run::words + width / 4; ++i) word[i] = word[i + 2];
     }
   }
 

@@ -12,27 +12,25 @@ struct several {
   T item[N];
 };
 
-/// Element i, where i need not be a constant.
-template <int N, class Elements>
-EACHWISE_DEVICE auto pick_element(const Elements& elements, int i) {
-  using T = typename Elements::element;
-  registers<T, 1> picked{};
+/// Moves each element down by one place.
+template <class T, int N>
+EACHWISE_DEVICE void drop_first(registers<T, N>& elements) {
   EACHWISE_UNROLL
-  for (int j = 0; j < N; ++j) {
-    if (j == 0 || j == i) picked.set(0, elements.get(j));
-  }
-  return picked;
+  for (int i = 0; i + 1 < N; ++i) elements.set(i, elements.get(i + 1));
 }
+template <class T>
+EACHWISE_DEVICE void drop_first(repeated<T>& /*elements*/) {}
 
 /// `apply` as a loop, which the compiler unrolls unless the functor is very long. Copies of such a functor overflow
-/// the instruction cache: a chain through 128 registers ran at half the speed, and took minutes to compile.
+/// the instruction cache: a chain through 128 registers ran at 0.6 of the speed, and took minutes to compile.
 template <int N, class R, class F, class... Elements>
-EACHWISE_DEVICE auto apply_in_turn(F& f, const Elements&... in) {
+EACHWISE_DEVICE auto apply_in_turn(F& f, Elements... in) {
   returned<R, N, false> all{};
-  for (int i = 0; i < N; ++i) {
-    const R result = apply<1, false>(f, pick_element<N>(in, i)...).call[0];
+  for (int turn = 0; turn < N; ++turn) {
     EACHWISE_UNROLL
-    for (int j = 0; j < N; ++j) all.call[j] = j == i ? result : all.call[j];
+    for (int i = 0; i + 1 < N; ++i) all.call[i] = all.call[i + 1];
+    all.call[N - 1] = apply<1, false>(f, in...).call[0];
+    (drop_first(in), ...);
   }
   return all;
 }
@@ -83,7 +81,7 @@ struct tile_steps<Variant, Packed, type_list<In...>, type_list<Out...>, indices<
   template <class F, class... Elements>
   EACHWISE_DEVICE static auto apply_to_vector(F& f, const Elements&... in) {
     using result = plain_t<decltype(apply<1, Packed>(f, in...).call[0])>;
-    // A loop that stays one pays for its selections, which is too much among many narrow elements.
+    // A loop that stays one pays for its moves, which is too much among many narrow elements.
     if constexpr (!Packed && elements > 1 && elements <= 4 && (whole<result> || real_float<result>)) {
       return apply_in_turn<elements, result>(f, in...);
     } else {

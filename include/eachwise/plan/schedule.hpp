@@ -63,14 +63,13 @@ class schedule {
       if (work.sizes[i] != 0 || reduces_) entries_.push_back({extents.of(i), static_cast<u32>(i), 0});
     }
     wanted.shifted = extents.shifted();
-    if (wanted.shifted && wanted.vectors < load.fewest_shifted_vectors(wanted.vector_bytes)) {
-      wanted.vectors = load.fewest_shifted_vectors(wanted.vector_bytes);
-      if (threads_ % 64 == 0) threads_ /= 2;
+    if (wanted.shifted) {
+      const int fewest = load.fewest_shifted_vectors(wanted.vector_bytes);
+      wanted.vectors = wanted.vectors < fewest ? fewest : wanted.vectors;
+      variant_ = kernels.nearest(wanted);
     }
-    if (wanted.shifted) variant_ = kernels.nearest(wanted);
 
     if (variant_.load == load_method::table) threads_ = lookup_threads;
-    if (variant_.load == load_method::table && (chosen.persistent || knob[5])) steps_ = 2;  // TEMPORARY
     if (reduces_) fit_reduction(elements, lane_elements);
     count_tiles(lane_elements);
   }
@@ -93,12 +92,9 @@ class schedule {
         first += writer.write({entries_.data() + first, end - first});
         table_header& table = writer.table();
         if (table.tiles == 0) continue;
-        const u32 warps = reduces_ ? table.tiles * (threads_ / 32) : table.tiles;
-        table.steps = steps_;
         table.tiles_before = tiles_before;
         table.flags = follows && may_overlap ? overlaps_last : 0;
-        table.first_releasing_tile = last_wave_of(table.tiles);
-        kernels.start({variant_, writer.size_class(), &table, warps, threads_, 0, dependent_});
+        start(kernels, table, writer.size_class());
         tiles_before += table.tiles;
         follows = true;
       }
@@ -106,10 +102,29 @@ class schedule {
     }
   }
 
+  /// `launch_tiles` for one item that fits the smallest table. A program without lists then compiles none of their
+  /// code.
+  void launch_single(launcher& kernels) const {
+    if (tiles_ == 0) return;
+    tile_table<single_table_bytes> table{};
+    table.header.tiles = entries_[0].tiles;
+    table.header.items = 1;
+    table.header.skip = work_.skip;
+    write_single(table, work_, entries_[0]);
+    start(kernels, table.header, 0);
+  }
+
   /// A reduction's items, each with the number of its partial results.
   [[nodiscard]] std::span<const table_entry> entries() const { return entries_; }
 
  private:
+  void start(launcher& kernels, table_header& table, int size_class) const {
+    table.steps = steps_;
+    table.first_releasing_tile = last_wave_of(table.tiles);
+    const u32 warps = reduces_ ? table.tiles * (threads_ / 32) : table.tiles;
+    kernels.start({variant_, size_class, &table, warps, threads_, 0, dependent_});
+  }
+
   /// The next kernel starts once every block has released it or ended, so releasing from an earlier wave only costs.
   [[nodiscard]] u32 last_wave_of(u32 tiles) const {
     const u32 wave = gpu_.multiprocessors * row_for(gpu_.arch).threads_per_sm / (reduces_ ? threads_ : 32);
@@ -131,8 +146,7 @@ class schedule {
   }
 
   void count_tiles(int lane_elements) {
-    const u32 steps = variant_.load == load_method::table ? 1 : steps_;  // TEMPORARY
-    const u64 tile_vectors = u64{steps} * (reduces_ ? threads_ : 32) * variant_.vectors;
+    const u64 tile_vectors = u64{steps_} * (reduces_ ? threads_ : 32) * variant_.vectors;
     const int vector_shift = __builtin_ctzll(tile_vectors);
     const int loose_shift = __builtin_ctzll(reduces_ ? tile_vectors * lane_elements : loose_tile_elements);
     const auto shift_up = [](u64 n, int shift) { return (n + (u64{1} << shift) - 1) >> shift; };

@@ -35,6 +35,18 @@ struct table_format {
   int functor_bytes = 0;
 };
 
+/// Writes the item in the layout of a table of single_table_bytes.
+template <int Bytes>
+void write_single(tile_table<Bytes>& table, const job& work, const table_entry& entry) {
+  auto* to = reinterpret_cast<u8*>(table.rest);
+  std::memcpy(to, &entry.shape, sizeof(extent));
+  to += sizeof(extent);
+  for (const operand& each : work.operands) {
+    std::memcpy(to, each.source(entry.item), each.source_bytes);
+    to += round_up(each.source_bytes, 8);
+  }
+}
+
 class table_writer {
  public:
   static constexpr u32 max_tiles = 0x7FFFFFFF;  // a grid's limit
@@ -77,7 +89,7 @@ class table_writer {
     table_.header.items = static_cast<u16>(count);
     table_.header.skip = work_.skip;
     if (size_class_ == 0) {
-      write_single(entries[0]);
+      write_single(table_, work_, entries[0]);
     } else {
       write_records(entries.first(count), write_search(entries.first(count)));
     }
@@ -105,15 +117,6 @@ class table_writer {
   template <class T>
   void put(std::size_t offset, const T& value) {
     std::memcpy(at(offset), &value, sizeof value);
-  }
-
-  void write_single(const table_entry& entry) {
-    put(sizeof(table_header), entry.shape);
-    std::size_t offset = sizeof(table_header) + sizeof(extent);
-    for (const operand& each : work_.operands) {
-      std::memcpy(at(offset), each.source(entry.item), each.source_bytes);
-      offset += round_up(each.source_bytes, 8);
-    }
   }
 
   /// Writes the hints and the prefix sums, and gives the offset after them.

@@ -37,6 +37,7 @@ struct card {
   int arch = 0;  ///< 90 for sm_90
   int multiprocessors = 0;
   int shared_bytes = 0;  ///< the most that a block may have
+  int bandwidth = 0;     ///< nominal, in GB/s; 0 if not known
 };
 
 struct tuning_row {
@@ -70,6 +71,7 @@ struct workload {
   bool scattered = false;    ///< an output is an iterator, so a thread's neighbours should be other threads'
   bool costly = false;
   bool tabulable = false;
+  int instructions = 100;  ///< that a tabulable functor takes for one element; a guess for all but the built-in ones
   bool reduces = false;
   bool list = false;
 
@@ -101,9 +103,9 @@ struct workload {
     return vectors;
   }
 
-  /// Shifting by less than a word is work enough to need a second vector in flight.
+  /// Shifting bytes, and taking them apart, is work enough to need a second vector in flight.
   [[nodiscard]] constexpr int fewest_shifted_vectors(int vector_bytes) const {
-    return narrowest_input < 4 && lane_elements(vector_bytes) * input_bytes <= vector_bytes ? 2 : 1;
+    return narrowest_input == 1 && lane_elements(vector_bytes) * input_bytes <= vector_bytes ? 2 : 1;
   }
 
   /// A default call compiles kernels for one vector and for this many, whatever card it later meets.
@@ -112,8 +114,19 @@ struct workload {
   }
 };
 
-/// Below this, filling and copying a table costs more than it saves.
-inline constexpr u64 fewest_elements_for_table = u64{1} << 22;
+/// Below this, a table's second launch and scratch memory cost more than any functor is likely to.
+inline constexpr u64 fewest_elements_for_table = u64{1} << 21;
+
+inline bool table_is_faster(const card& gpu, const workload& load, u64 elements) {
+  if (!load.tabulable || elements < fewest_elements_for_table || gpu.shared_bytes < int{sizeof(lookup_table)}) {
+    return false;
+  }
+  // Measured on an H200: looking up runs at 0.85 of the nominal bandwidth, and starts 2 us later than computing.
+  const double instructions_per_ns = gpu.multiprocessors * (gpu.arch >= 90 ? 224.0 : 112.0);
+  const double computed_ns = load.instructions / instructions_per_ns;
+  const double looked_up_ns = gpu.bandwidth == 0 ? 0 : 4 / (0.85 * gpu.bandwidth);
+  return static_cast<double>(elements) * (computed_ns - looked_up_ns) > 2000;
+}
 
 /// So many short items take several launches, each of which is over too soon to start a block for every tile.
 inline constexpr u64 fewest_items_for_persistence = 2048;
@@ -123,16 +136,19 @@ inline policy pick_policy(const card& gpu, int built_for, const workload& load, 
   const tuning_row row = row_for(gpu.arch);
   policy p;
   p.vector_bytes = built_for >= 100 ? row.vector_bytes : 16;
-  const u64 one_wave = u64{1} * gpu.multiprocessors * row.threads_per_sm * load.lane_elements(p.vector_bytes);
-  const bool deep = load.list || load.reduces || (elements > one_wave && load.vectors_for(row, p.vector_bytes) > 1);
+  const u64 lanes = elements / load.lane_elements(p.vector_bytes);
+  const bool waves = lanes > u64{1} * gpu.multiprocessors * row.threads_per_sm;
+  const bool deep = load.list || load.reduces || (waves && load.vectors_for(row, p.vector_bytes) > 1);
   p.vectors = deep ? load.most_vectors(p.vector_bytes) : 1;
-  if (p.vectors > 1 && !load.reduces) p.threads = 128;
   p.persistent = !load.reduces && items >= fewest_items_for_persistence && elements / items < 4096;
-  p.dependent_launch = built_for >= 90;
-  if (knob[4] == 0 && load.tabulable && elements >= fewest_elements_for_table &&
-      gpu.shared_bytes >= int{sizeof(lookup_table)}) {
-    p.load = load_method::table;
+  if (!load.reduces && !p.persistent) {
+    // Small blocks keep a multiprocessor fuller, but sm_90 starts only 1.65 blocks a nanosecond: each needs 4 KiB.
+    const int thread_bytes = p.vectors * load.lane_elements(p.vector_bytes) * (load.input_bytes + load.output_bytes);
+    const bool idle_multiprocessors = lanes < u64{256} * p.vectors * gpu.multiprocessors;
+    if (idle_multiprocessors || (waves && load.input_bytes != 0 && thread_bytes >= 2 * p.vector_bytes)) p.threads = 128;
   }
+  p.dependent_launch = built_for >= 90;
+  if (knob[4] == 0 && table_is_faster(gpu, load, elements)) p.load = load_method::table;
   return p;
 }
 
