@@ -48,10 +48,13 @@ def foreach(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         written = args[0] if args else kwargs["self"]
         torch.autograd.graph.increment_version(written)
         return written
-    return tuple(
-        DTensor.from_local(shard, like.device_mesh, like.placements, shape=like.shape, stride=like.stride())
-        for shard, like in zip(shards, lists[0], strict=True)
-    )
+    return tuple(sharded_like(shard, like) for shard, like in zip(shards, lists[0], strict=True))
+
+
+def gathered(values: Tensor, mesh: DeviceMesh, replicated: tuple[bool, ...]) -> Tensor:
+    """The values of each shard, a row each. Along the mesh's replicated dimensions, they are taken once."""
+    placements = [Replicate() if same else Shard(0) for same in replicated]
+    return DTensor.from_local(values.unsqueeze(0), mesh, placements).full_tensor()
 
 
 def norms_of_shards(tensors: Sequence[DTensor], local_norm: Callable[[list[Tensor]], Tensor]) -> list[Tensor]:
@@ -62,12 +65,11 @@ def norms_of_shards(tensors: Sequence[DTensor], local_norm: Callable[[list[Tenso
         summed = tensor if tuple(placements) == tensor.placements else tensor.redistribute(placements=placements)
         groups[tensor.device_mesh, tuple(p.is_replicate() for p in placements)].append(summed.to_local())
     # Gathering the norms, unlike summing their powers, is right for every order and cannot overflow.
-    return [
-        DTensor.from_local(
-            local_norm(shards).reshape(1), mesh, [Replicate() if same else Shard(0) for same in replicated]
-        ).full_tensor()
-        for (mesh, replicated), shards in groups.items()
-    ]
+    return [gathered(local_norm(shards), mesh, replicated) for (mesh, replicated), shards in groups.items()]
+
+
+def sharded_like(shard: Tensor, like: DTensor) -> DTensor:
+    return DTensor.from_local(shard, like.device_mesh, like.placements, shape=like.shape, stride=like.stride())
 
 
 def replicated_like(value: Tensor, like: DTensor) -> DTensor:

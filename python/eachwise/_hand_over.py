@@ -1,7 +1,9 @@
 """What the binding calls when PyTorch must do the work, or must say what the result would be."""
 
+import contextlib
 import sys
 import warnings
+from collections.abc import Iterator
 from typing import Any, NoReturn
 
 import torch
@@ -13,7 +15,7 @@ from . import _binding, _enable, _per_tensor, _stats
 _ONLY_ON_A_GPU = ("ComplexHalf", "\"abs_cpu\" not implemented for 'Bool'")
 
 
-def _raise_with_place(error: Exception, name: str, place: str) -> NoReturn:
+def raise_with_place(error: Exception, name: str, place: str) -> NoReturn:
     if type(error) not in (RuntimeError, NotImplementedError, TypeError, ValueError, IndexError):
         raise error
     raise type(error)(f"{name}: {place}: {error}") from None
@@ -23,12 +25,19 @@ def per_tensor(name: str, place: str, args: list[Any]) -> torch.Tensor:
     try:
         return _per_tensor.apply(name, *args)
     except Exception as error:
-        _raise_with_place(error, name, place)
+        raise_with_place(error, name, place)
+
+
+@contextlib.contextmanager
+def probing() -> Iterator[None]:
+    """For ops on stand-ins, which neither a mode nor the user should see."""
+    with torch._C.DisableTorchFunction(), _disable_current_modes(), warnings.catch_warnings(action="ignore"):
+        yield
 
 
 def probe(name: str, item: int, args: list[Any]) -> torch.dtype:
     """The dtype of the per-tensor op's result, for arguments where (dtype, dimensions) stands for a tensor."""
-    with torch._C.DisableTorchFunction(), _disable_current_modes(), warnings.catch_warnings(action="ignore"):
+    with probing():
         stand_ins = [torch.ones([1] * a[1], dtype=a[0], device="cpu") if isinstance(a, tuple) else a for a in args]
         try:
             return _per_tensor.result_dtype(name, *stand_ins)
@@ -36,7 +45,7 @@ def probe(name: str, item: int, args: list[Any]) -> torch.dtype:
             if isinstance(error, NotImplementedError) and any(words in str(error) for words in _ONLY_ON_A_GPU):
                 return torch.complex32  # which the engine lacks: the item goes to PyTorch, which then decides
             dtypes = ", ".join(str(a[0]) for a in args if isinstance(a, tuple))
-            _raise_with_place(error, name, f"self[{item}] ({dtypes})")
+            raise_with_place(error, name, f"self[{item}] ({dtypes})")
 
 
 def whole_call(name: str, reason: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -56,8 +56,7 @@ def apply(name: str, *args: Any) -> Tensor:
 
 def result_dtype(name: str, *args: Any) -> torch.dtype:
     """Of the op's result before it is cast to an in-place operand. Raises what the op would."""
+    result = apply(name, *args)
     if name.endswith("_") and name not in _ONLY_IN_PLACE:
-        dtype = apply(name[:-1], *args).dtype
-        apply(name, *args)
-        return dtype
-    return apply(name, *args).dtype
+        result = apply(name[:-1], *args)
+    return result.dtype
