@@ -1,11 +1,10 @@
 import random
 
+import eachwise as ew
 import hypothesis
 import pytest
 import torch
 from harness import Stock, serving
-
-import eachwise as ew
 
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(hypothesis.HealthCheck)

@@ -8,9 +8,9 @@ import types
 from collections import Counter
 from pathlib import Path
 
-import torch
-
 import eachwise as ew
+import pytest
+import torch
 from eachwise import _enable
 
 ROOT = Path(__file__).parents[2]
@@ -22,6 +22,8 @@ COMPLEX = [torch.complex64, torch.complex128]
 DTYPES = [torch.bool, *INTEGERS, *FLOATS, *COMPLEX]
 
 RAGGED = [(5, 3), (0,), (1031,), (1,), (2, 3, 7)]
+
+needs_nvrtc = pytest.mark.skipif(torch.version.cuda is None, reason="needs the NVRTC of a CUDA build of PyTorch")
 
 
 def name_of(value):

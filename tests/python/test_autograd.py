@@ -1,12 +1,11 @@
 """Gradients, version counters and inference mode."""
 
+import eachwise as ew
 import pytest
 import torch
 import torch.autograd.forward_ad as forward
 from harness import cloned, counting, make, make_list
 from reference import assert_same, loop
-
-import eachwise as ew
 
 SHAPES = [(3, 2), (5,), ()]
 

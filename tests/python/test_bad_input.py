@@ -3,12 +3,11 @@
 import itertools
 import time
 
+import eachwise as ew
 import pytest
 import torch
 from harness import cloned, make, make_list
 from reference import assert_same
-
-import eachwise as ew
 
 
 def three(device, last=None):

@@ -7,12 +7,11 @@ import subprocess
 import sys
 import traceback
 
+import eachwise as ew
 import pytest
 import torch
 import torch.distributed as dist
 from harness import counting, make, python_environment, serving, with_gradients
-
-import eachwise as ew
 
 CHECKS = {}
 

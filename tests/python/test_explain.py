@@ -1,11 +1,10 @@
 """What ew.explain and ew.stats report."""
 
+import eachwise as ew
 import pytest
 import torch
 from harness import cloned, counting, make, make_list
 from reference import assert_same
-
-import eachwise as ew
 
 
 def test_explain_describes_the_call_and_does_nothing(device):

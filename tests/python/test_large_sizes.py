@@ -1,9 +1,8 @@
 """Sizes and offsets beyond 32 bits."""
 
+import eachwise as ew
 import pytest
 import torch
-
-import eachwise as ew
 
 
 def require_memory(gibibytes):

@@ -2,13 +2,12 @@
 
 import math
 
+import eachwise as ew
 import numpy as np
 import pytest
 import torch
 from harness import cloned, counting, make, make_list, name_of, with_gradients
 from reference import assert_same, check_call, loop
-
-import eachwise as ew
 
 
 @pytest.mark.parametrize("size", [1, 1000, 300_000])

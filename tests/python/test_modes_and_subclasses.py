@@ -1,5 +1,6 @@
 """Whatever overrides PyTorch's ops still sees them."""
 
+import eachwise as ew
 import pytest
 import torch
 from harness import counting, make, make_list
@@ -9,8 +10,6 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
-
-import eachwise as ew
 
 
 class Tagged(torch.Tensor):

@@ -3,12 +3,11 @@
 import itertools
 import math
 
+import eachwise as ew
 import pytest
 import torch
 from harness import COMPLEX, DTYPES, FLOATS, HALVES, RAGGED, counting, make, make_list, name_of
 from reference import assert_same, check_call, loop
-
-import eachwise as ew
 
 BINARY = ["add", "sub", "mul", "div", "maximum", "minimum", "clamp_min", "clamp_max", "pow"]
 UNARY = """abs acos asin atan ceil cos cosh erf erfc exp expm1 floor frac lgamma log log10 log1p log2 neg reciprocal

@@ -2,12 +2,11 @@
 
 import functools
 
+import eachwise as ew
 import pytest
 import torch
 from harness import COMPLEX, DTYPES, HALVES, Stock, cloned, counting, name_of, profiled_kernels, serving
 from reference import ERRORS, check_call
-
-import eachwise as ew
 
 pytest.importorskip("expecttest", reason="torch.testing._internal needs expecttest")
 pytestmark = pytest.mark.filterwarnings("ignore:Casting complex", "ignore:ComplexHalf")

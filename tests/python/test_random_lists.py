@@ -2,14 +2,13 @@
 
 import math
 
+import eachwise as ew
 import pytest
 import torch
 from harness import Stock, serving
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from reference import assert_same, loop
-
-import eachwise as ew
 
 DTYPES = [torch.bfloat16, torch.float32, torch.int32]
 POOL = 4000

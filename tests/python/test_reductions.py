@@ -2,12 +2,11 @@
 
 import math
 
+import eachwise as ew
 import pytest
 import torch
 from harness import COMPLEX, DTYPES, FLOATS, counting, make, make_list, name_of
 from reference import assert_same, check_call
-
-import eachwise as ew
 
 SHAPES = [(1,), (), (5, 3), (1031,), (70_001,)]
 ORDERS = [0, 1, 2, 3, 0.5, -1, -2, math.inf, -math.inf]

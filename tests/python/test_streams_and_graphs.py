@@ -2,12 +2,11 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+import eachwise as ew
 import pytest
 import torch
 from harness import cloned, counting, make, make_list, no_synchronization, run_python, with_gradients
 from reference import assert_same, loop
-
-import eachwise as ew
 
 
 def test_threads(device, foreach):

@@ -2,11 +2,10 @@
 
 import bisect
 
+import eachwise as ew
 import pytest
 import torch
 from harness import counting, name_of
-
-import eachwise as ew
 
 LONGEST = 4200
 
@@ -27,7 +26,7 @@ def lengths_around_boundaries(plan_for):
     boundaries = [1]
     while len(boundaries) < 6:
         plan = plan_for(boundaries[-1])
-        first = bisect.bisect_left(range(LONGEST), True, lo=boundaries[-1], key=lambda n: plan_for(n) != plan)  # noqa: B023
+        first = bisect.bisect_left(range(LONGEST), True, lo=boundaries[-1], key=lambda n: plan_for(n) != plan)
         if first >= LONGEST - 1:
             break
         boundaries.append(first)

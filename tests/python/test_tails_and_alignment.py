@@ -1,11 +1,10 @@
 """Views into one buffer, at every offset and with every tail. The elements around them must stay as they were."""
 
+import eachwise as ew
 import pytest
 import torch
 from harness import counting, make, name_of
 from reference import assert_same, loop
-
-import eachwise as ew
 
 WIDTHS = [torch.uint8, torch.bfloat16, torch.float32, torch.float64, torch.complex128]
 LENGTHS = [1, 2, 3, 7, 8, 9, 15, 16, 17, 31, 33, 255, 257, 1023, 1025, 4099]

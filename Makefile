@@ -1,0 +1,54 @@
+# Each target uses the packages that PYTHON has, and otherwise fetches them: see tools/environment.py.
+PYTHON ?= python3
+JOBS ?= $(shell nproc)
+# Each test process holds PyTorch, and on a GPU a CUDA context.
+TEST_JOBS ?= $(shell echo $$(( $(JOBS) < 12 ? $(JOBS) : 12 )))
+# More arguments for pytest or the benchmark, as in `make test-python ARGS="-k clipping"`.
+ARGS ?=
+
+# $(call with,PURPOSE) starts a command line in which $$python, and the programs beside it, serve that purpose.
+with = python=$$($(PYTHON) tools/environment.py $(1)) && \
+       export PATH="$${python%/*}:$$PATH" PYTHONPATH="$(CURDIR)/python$${PYTHONPATH:+:$$PYTHONPATH}" &&
+pytest = "$$python" -m eachwise build && \
+         "$$python" -m pytest $$("$$python" -c 'import xdist' 2>/dev/null && echo --numprocesses=$(TEST_JOBS) --dist=worksteal)
+cpp_files = $(shell find bench examples include python/eachwise/_torch src tests \
+                         -name '*.[ch]pp' -o -name '*.cu' -o -name '*.cuh')
+
+.PHONY: demo bench library test test-cpp test-python test-newest-torch format lint
+.NOTPARALLEL:
+
+demo: library
+	@$(call with,run) "$$python" -m eachwise bench --workload resnet50
+
+bench: library
+	@$(call with,run) "$$python" -m eachwise bench $(ARGS)
+
+# Builds libeachwise into the checkout, so that PYTHONPATH=python finds a whole package.
+library:
+	@$(call with,run) \
+	cmake -S . -B build/lib -DCMAKE_BUILD_TYPE=Release -DEACHWISE_BUILD_LIBRARY=ON -DCMAKE_EXPORT_COMPILE_COMMANDS=ON \
+	      -DCMAKE_INSTALL_MESSAGE=NEVER --log-level=WARNING && \
+	cmake --build build/lib --parallel $(JOBS) && \
+	cmake --install build/lib --prefix python --component python
+
+test: test-cpp test-python
+
+test-cpp:
+	@$(call with,test) \
+	cmake --preset dev && cmake --build --preset dev --parallel $(JOBS) && ctest --preset dev --parallel $(JOBS)
+
+test-python: library
+	@$(call with,test) $(pytest) $(ARGS)
+
+# The tests of what depends most on PyTorch's version.
+test-newest-torch: library
+	@$(call with,newest-torch) $(pytest) $(ARGS) \
+	$(patsubst %,tests/python/test_%.py,autograd bad_input clipping enable lists modes_and_subclasses stock_optimizers)
+
+format:
+	@$(call with,lint) clang-format -i $(cpp_files) && ruff check --quiet --fix-only && ruff format
+
+lint: library
+	@$(call with,lint) \
+	clang-format --dry-run --Werror $(cpp_files) && ruff check && ruff format --check && mypy && \
+	cmake/lint.sh && "$$python" tools/tidy_library.py

@@ -1,0 +1,107 @@
+"""Building and caching the binding. A script stands in for the compiler, so that no test waits for a real one."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+from eachwise import _build
+from harness import python_environment
+
+COMPILER = """#!/bin/sh
+[ "$1" = --version ] && exit
+cat > /dev/null < "$([ "$1" = -shared ] && echo /dev/null || echo /dev/stdin)"
+[ -n "$REFUSE" ] && echo "$REFUSE" >&2 && exit 1
+for output; do :; done
+echo binding > "$output"
+if [ "$1" = -shared ]; then
+  echo linked >> "$(dirname "$0")/links"
+  sleep "${LINK_SECONDS:-0}"
+fi
+"""
+
+
+@pytest.fixture
+def links(tmp_path, monkeypatch):
+    """Counts the builds."""
+    (tmp_path / "c++").write_text(COMPILER)
+    (tmp_path / "c++").chmod(0o700)
+    (tmp_path / "links").touch()
+    monkeypatch.setenv("CXX", str(tmp_path / "c++"))
+    monkeypatch.setenv("EACHWISE_CACHE_DIR", str(tmp_path / "cache"))
+    return lambda: len((tmp_path / "links").read_text().splitlines())
+
+
+def binding(*_):
+    with _build.binding_file() as path:
+        assert path.read_text() == "binding\n"
+        return path
+
+
+def test_it_is_built_once_and_says_so(links, capsys):
+    first = binding()
+    assert "building the binding" in capsys.readouterr().err
+    assert (binding(), links(), capsys.readouterr().err) == (first, 1, "")
+    assert torch.__version__ in first.name
+
+
+def test_ranks_that_start_together_build_once(links, monkeypatch):
+    monkeypatch.setenv("LINK_SECONDS", "0.5")
+    with ThreadPoolExecutor(4) as pool:
+        assert len(set(pool.map(binding, range(4)))) == links() == 1
+
+
+def test_a_killed_build_leaves_no_lock(links, tmp_path):
+    command = [sys.executable, "-c", "import eachwise; eachwise._binding.load()"]
+    with subprocess.Popen(command, env=python_environment(LINK_SECONDS=600, TMPDIR=tmp_path), process_group=0) as rank:
+        while links() == 0 and rank.poll() is None:
+            time.sleep(0.05)
+        os.killpg(rank.pid, signal.SIGKILL)
+    binding()
+    assert links() == 2
+
+
+@pytest.mark.parametrize("damaged", ["", "bind", "bending\n"])
+def test_a_damaged_file_is_built_again(damaged, links):
+    binding().write_text(damaged)
+    assert binding() == binding()
+    assert links() == 2
+
+
+def test_without_a_usable_cache_it_is_built_each_time(links, tmp_path, monkeypatch):
+    monkeypatch.setenv("EACHWISE_CACHE_DIR", str(tmp_path / "links" / "cache"))
+    assert not binding().exists()
+    assert not binding().exists()
+    assert links() == 2
+
+
+def test_a_full_cache_keeps_no_partial_file(links, tmp_path, monkeypatch):
+    def run_out_of_space(source, target):
+        target.write_text("bind")
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr(shutil, "copyfile", run_out_of_space)
+    binding()
+    assert [path.name for path in (tmp_path / "cache/bindings").iterdir()] == ["lock"]
+
+
+def test_the_key_follows_the_sources_and_not_their_place(tmp_path, monkeypatch):
+    key = _build.cache_key()
+    monkeypatch.setattr(_build, "SOURCES", shutil.copytree(_build.SOURCES, tmp_path / "copy"))
+    assert _build.cache_key() == key
+    (tmp_path / "copy/call.hpp").write_text("")
+    assert _build.cache_key() != key
+
+
+def test_a_failed_build_shows_the_compilers_words(links, monkeypatch):
+    monkeypatch.setenv("REFUSE", "unrecognized option -std=c++20")
+    with pytest.raises(RuntimeError, match=r"(?s)needs a C\+\+20 compiler.*unrecognized option"):
+        binding()
+    monkeypatch.delenv("REFUSE")
+    binding()
+    assert links() == 1
