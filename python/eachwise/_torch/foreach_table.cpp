@@ -112,8 +112,7 @@ std::vector<definition> foreach_definitions() {
   const parameter tensor1{"tensor1", takes_tensors};
   const parameter tensor2{"tensor2", takes_tensors};
   const parameter value{"value scalars", numbers | takes_number_tensor | must_fit, 1, {1}};
-  const parameter exponent{
-      "exponent", takes_tensors | numbers | may_be_on_cpu | read_on_host, {}, {1, 2, 3, 0.5, -0.5, -1, -2}};
+  const parameter exponent{"exponent", bound.traits | read_on_host, {}, {1, 2, 3, 0.5, -0.5, -1, -2}};
   const parameter dtype_option{"dtype", takes_dtype | may_be_absent};
   constexpr std::string_view usual = "Scalar List ScalarList";
   constexpr std::string_view with_tensor = "Scalar List ScalarList Tensor";
