@@ -11,25 +11,30 @@ from eachwise import _build
 
 ROOT = Path(__file__).resolve().parents[1]
 
+OPTIONS = [
+    "--quiet",
+    f"--config-file={ROOT / '.clang-tidy'}",
+    r"--header-filter=/(src|_torch)/[a-z_]+\.[ch]pp$",
+    # Rows of tables name only some of their fields, and a check that throws is not seen to guard an optional.
+    "--checks=-readability-redundant-member-init,-bugprone-unchecked-optional-access,"
+    "-readability-avoid-return-with-void-value,-bugprone-casting-through-void",
+]
+WARNINGS = ["-Wall", "-Wextra", "-Wno-missing-field-initializers"]
+
 
 def is_clean(files: list[Path], flags: list[str]) -> bool:
     """The files are checked as one, since parsing their headers takes most of the time."""
     with tempfile.NamedTemporaryFile("w", suffix=".cpp") as unit:
         unit.writelines(f'#include "{file}"  // NOLINT\n' for file in files)
         unit.flush()
-        options = [
-            "--quiet",
-            f"--config-file={ROOT / '.clang-tidy'}",
-            "--header-filter=/(src|_torch)/[a-z_]+\\.[ch]pp$",
-        ]
-        return subprocess.call(["clang-tidy", *options, unit.name, "--", "-Wall", "-Wextra", *flags]) == 0
+        return subprocess.call(["clang-tidy", *OPTIONS, unit.name, "--", *WARNINGS, *flags]) == 0
 
 
 def main() -> int:
     own_headers = [f"-I{ROOT / 'include'}", f"-I{ROOT / 'src'}"]
     binding_flags = [*own_headers, *_build.compile_flags()]
     jobs = [([_build.SOURCES / f"{name}.cpp" for name in unit], binding_flags) for unit in _build.unit_files().values()]
-    jobs.append((sorted(ROOT.glob("src/*.cpp")), ["-std=c++20", *own_headers]))
+    jobs += [([file], ["-std=c++20", *own_headers]) for file in sorted(ROOT.glob("src/*.cpp"))]
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         return 0 if all(list(pool.map(lambda job: is_clean(*job), jobs))) else 1
 

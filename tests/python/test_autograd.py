@@ -53,10 +53,9 @@ def test_items_that_need_no_gradient_stay_batched(device):
     assert (counted.items, counted.fallbacks) == (len(xs) - 1, {"autograd": 1})
 
 
-def test_a_gradient_reaches_a_0d_operand(device, foreach):
+def test_a_gradient_reaches_a_0d_operand(device):
     xs, factor = make_list(torch.float64, device), make((), torch.float64, device).requires_grad_()
-    # PyTorch's own formula fails unless the list requires grad too.
-    sum(result.sum() for result in foreach.mul([x.clone().requires_grad_() for x in xs], factor)).backward()
+    sum(result.sum() for result in ew.foreach.mul(xs, factor)).backward()
     assert_same([factor.grad], [sum(x.sum() for x in xs)], ulps=16, scale=100)
 
 

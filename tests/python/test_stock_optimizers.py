@@ -75,7 +75,7 @@ def check_against_stock(kind, options, *args, stock_options=None, ulps=32, **mor
         results = train(kind, options, *args, **more)
     assert_same(results, wanted, ulps=ulps, scale=4)
     assert counted.calls > 0
-    assert not counted.fallbacks
+    assert set(counted.fallbacks) == ({"broadcast"} if kind is optim.Adafactor else set())  # rows against columns
 
 
 @pytest.mark.parametrize("scaled", [False, True], ids=["plain", "scaled"])
