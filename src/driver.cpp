@@ -1,5 +1,6 @@
 #include "driver.hpp"
 
+#include <algorithm>
 #include <vector>
 
 #include "shared_library.hpp"
@@ -13,9 +14,13 @@ constexpr const char* install_advice =
 // The parts of cuda.h that are used, so that building the library needs no toolkit.
 enum : int {
   multiprocessor_count = 16,
+  memory_clock_khz = 36,
+  memory_bus_bits = 37,
   capability_major = 75,
   capability_minor = 76,
   shared_bytes_opt_in = 97,
+  kernel_registers = 4,
+  kernel_shared_bytes = 8,
   programmatic_stream_serialization = 6,
   relaxed_capture = 2,
 };
@@ -55,6 +60,8 @@ struct driver_api {
   int (*load_library)(void**, const void*, void*, void*, unsigned, void*, void*,
                       unsigned) = library["cuLibraryLoadData"];
   int (*find_kernel)(void**, void*, const char*) = library["cuLibraryGetKernel"];
+  int (*get_kernel_attribute)(int*, int, void*, int) = library["cuKernelGetAttribute"];
+  int (*set_kernel_attribute)(int, int, void*, int) = library["cuKernelSetAttribute"];
   int (*launch)(const launch_config*, void*, const void**, void**) = library["cuLaunchKernelEx"];
   std::vector<int> devices;
   std::vector<card> cards;
@@ -85,8 +92,9 @@ struct driver_api {
         return value;
       };
       devices.push_back(device);
-      cards.push_back(
-          {10 * ask(capability_major) + ask(capability_minor), ask(multiprocessor_count), ask(shared_bytes_opt_in)});
+      cards.push_back({10 * ask(capability_major) + ask(capability_minor), ask(multiprocessor_count),
+                       ask(shared_bytes_opt_in),
+                       static_cast<int>(i64{ask(memory_clock_khz)} * ask(memory_bus_bits) / 4'000'000)});
     }
   }
 };
@@ -113,7 +121,16 @@ void* load_kernel(const compiled_kernel& kernel) {
   return loaded;
 }
 
-void launch_on(int device, void* stream, void* kernel, const launch& shape) {
+u32 resident_blocks(int device, void* kernel, u32 threads) {
+  int registers = 0;
+  api().check(api().get_kernel_attribute(&registers, kernel_registers, kernel, api().devices.at(device)),
+              "query a kernel");
+  const card& gpu = driver_card(device);
+  const u64 resident_threads = std::min<u64>(row_for(gpu.arch).threads_per_sm, (1 << 16) / round_up(registers, 8));
+  return gpu.multiprocessors * static_cast<u32>(resident_threads / threads);
+}
+
+void launch_on(int device, void* stream, void* kernel, const grid& shape, const void* first, const void* second) {
   const driver_api& cuda = api();
   // A thread that has not called the CUDA runtime yet has no context.
   void* context = nullptr;
@@ -122,11 +139,15 @@ void launch_on(int device, void* stream, void* kernel, const launch& shape) {
     cuda.check(cuda.primary_context(&context, cuda.devices.at(device)), "find the CUDA context");
     cuda.check(cuda.set_context(context), "set the CUDA context");
   }
+  if (shape.shared_bytes != 0) {
+    cuda.check(cuda.set_kernel_attribute(kernel_shared_bytes, static_cast<int>(shape.shared_bytes), kernel,
+                                         cuda.devices.at(device)),
+               "reserve shared memory");
+  }
   const launch_attribute dependent{programmatic_stream_serialization, {1}};
-  const launch_config config{{shape.blocks(), 1, 1},   {shape.threads, 1, 1}, shape.shared_bytes, stream, &dependent,
-                             shape.dependent ? 1U : 0U};
-  const u64 stateless_functor = 0;
-  const void* arguments[] = {shape.table, &stateless_functor};
+  const launch_config config{{shape.blocks, 1, 1}, {shape.threads, 1, 1},    shape.shared_bytes, stream,
+                             &dependent,           shape.dependent ? 1U : 0U};
+  const void* arguments[] = {first, second};
   cuda.check(cuda.launch(&config, kernel, arguments, nullptr), "launch a kernel");
 }
 

@@ -1,7 +1,7 @@
 // The CUDA driver, loaded when a GPU is first used.
 #pragma once
 
-#include <eachwise/plan/schedule.hpp>
+#include <eachwise/plan/tuning.hpp>
 
 #include "nvrtc.hpp"
 
@@ -12,7 +12,17 @@ const card& driver_card(int device);
 /// A CUkernel, which serves every device of its architecture and is never unloaded.
 void* load_kernel(const compiled_kernel& kernel);
 
-/// The device is the calling thread's current one.
-void launch_on(int device, void* stream, void* kernel, const launch& shape);
+/// The blocks of a kernel that the whole device holds at once.
+u32 resident_blocks(int device, void* kernel, u32 threads);
+
+struct grid {
+  u32 blocks;
+  u32 threads;
+  u32 shared_bytes;
+  bool dependent;
+};
+
+/// The device is the calling thread's current one. Every kernel has two parameters.
+void launch_on(int device, void* stream, void* kernel, const grid& shape, const void* first, const void* second);
 
 }  // namespace eachwise::detail::engine

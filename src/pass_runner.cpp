@@ -1,5 +1,7 @@
 #include "pass_runner.hpp"
 
+#include <algorithm>
+#include <cstring>
 #include <eachwise/device/functor.hpp>
 #include <eachwise/device/math.hpp>
 #include <numeric>
@@ -13,17 +15,21 @@
 namespace eachwise::detail::engine {
 namespace {
 
-bool is_costly_function(op code) {
-  switch (code) {
-#define EACHWISE_ROW(name, arity, takes, gives) \
-  case op::name:                                \
-    return is_costly<plain_t<decltype(eachwise::name)>>;
-    EACHWISE_FUNCTIONS(EACHWISE_ROW)  // NOLINT(bugprone-branch-clone)
-#undef EACHWISE_ROW
-    default:
-      return false;
+/// Roughly what a function takes for one element.
+template <class F>
+constexpr int instructions_of() {
+  if constexpr (requires { F::op::instructions; }) {
+    return F::op::instructions;
+  } else {
+    return is_tabulable<F> ? 60 : is_costly<F> ? 10 : 1;
   }
 }
+
+constexpr int instructions_table[] = {
+#define EACHWISE_ROW(name, arity, takes, gives) instructions_of<plain_t<decltype(eachwise::name)>>(),
+    EACHWISE_FUNCTIONS(EACHWISE_ROW)
+#undef EACHWISE_ROW
+};
 
 workload workload_for(const graph& g, const pass& p) {
   workload load;
@@ -35,7 +41,13 @@ workload workload_for(const graph& g, const pass& p) {
     if (output.kind == port::array) load.add_array(static_cast<int>(facts(g[output.node].type).bytes), true);
     load.reduces = load.reduces || output.kind == port::partials;
   }
-  for (const node_id id : p.body) load.costly = load.costly || is_costly_function(g[id].code);
+  load.instructions = 0;
+  for (const node_id id : p.body) {
+    const int instructions = is_function(g[id].code) ? instructions_table[static_cast<int>(g[id].code)] : 0;
+    load.instructions += instructions;
+    load.costly = load.costly || instructions >= 10;
+  }
+  load.tabulable = maps_16_bits(g, p);
   return load;
 }
 
@@ -55,17 +67,25 @@ void* shared_kernel(const std::string& source, const std::string& name, int arch
   return loaded->emplace(key, kernel).first->second;
 }
 
+bool varies_by_item(const operand& each) { return !each.is_array() && each.stride != 0; }
+
+table_format format_for(const context& where) {
+  table_format format = generated_format;
+  if (where.device == context::host) format.smallest_class = 1;  // the evaluator reads one layout
+  return format;
+}
+
 u64 elements_of(const job& work) { return std::accumulate(work.sizes.begin(), work.sizes.end(), u64{0}); }
 
 }  // namespace
 
 class pass_runner::pass_launcher final : public launcher {
  public:
-  pass_launcher(const pass_runner& runner, context& where) : runner_(runner), where_(where) {}
+  pass_launcher(const pass_runner& runner, context& where, void* lookup = nullptr)
+      : runner_(runner), where_(where), lookup_(lookup) {}
 
-  /// Generated kernels use plain loads, a tile for each warp.
   [[nodiscard]] kernel_variant nearest(const kernel_variant& wanted) const override {
-    return {wanted.vector_bytes, wanted.vectors, wanted.shifted};
+    return wanted.load == load_method::table ? kernel_variant{16, 4, wanted.shifted, load_method::table} : wanted;
   }
 
   void start(const launch& shape) override {
@@ -77,12 +97,26 @@ class pass_runner::pass_launcher final : public launcher {
     if (where_.device == context::host) {
       run_on_host(shape);
     } else {
-      launch_on(where_.device, where_.stream, runner_.kernel_for(driver_card(where_.device).arch, shape), shape);
+      run_on_gpu(shape);
     }
     counted().launches.fetch_add(1, std::memory_order_relaxed);
   }
 
  private:
+  void run_on_gpu(const launch& shape) {
+    const card& gpu = driver_card(where_.device);
+    void* const kernel = runner_.kernel_for(gpu.arch, shape);
+    grid blocks{shape.blocks(), shape.threads, 0, shape.dependent};
+    if (shape.variant.load == load_method::table) {
+      blocks.blocks = std::min<u32>(blocks.blocks, gpu.multiprocessors);
+      blocks.shared_bytes = sizeof(lookup_table::result);
+    } else if (shape.variant.persistent) {
+      blocks.blocks = std::min(blocks.blocks, resident_blocks(where_.device, kernel, shape.threads));
+    }
+    // The lookup table; or else the functor, whose one byte may be anything.
+    launch_on(where_.device, where_.stream, kernel, blocks, shape.table, static_cast<const void*>(&lookup_));
+  }
+
   void run_on_host(const launch& shape) {
     constexpr u64 elements_worth_a_thread = 1 << 15;
     const table_header& table = *shape.table;
@@ -99,15 +133,22 @@ class pass_runner::pass_launcher final : public launcher {
 
   const pass_runner& runner_;
   context& where_;
+  void* lookup_;
 };
 
 pass_runner::pass_runner(const graph& g, const pass& p, std::string_view label)
-    : pass_(p), source_(functor_source(g, p, label)), load_(workload_for(g, p)), on_cpu_(g, p) {}
+    : pass_(p),
+      source_(functor_source(g, p, label)),
+      tabulate_source_(maps_16_bits(g, p) ? source_ + tabulate_source(g, p) : ""),
+      load_(workload_for(g, p)),
+      on_cpu_(g, p) {}
 
 policy pass_runner::policy_for(const context& where, const job& work) const {
   if (where.device == context::host) return {.vectors = 8, .dependent_launch = false};
   const card& gpu = driver_card(where.device);
-  return pick_policy(gpu, gpu.arch, load_, elements_of(work));
+  workload load = load_;
+  load.tabulable = load.tabulable && (work.sizes.size() == 1 || std::ranges::none_of(work.operands, varies_by_item));
+  return pick_policy(gpu, gpu.arch, load, elements_of(work), work.sizes.size());
 }
 
 schedule pass_runner::plan(context& where, const job& work) const {
@@ -118,16 +159,43 @@ void pass_runner::run_elements(context& where, const job& work, const schedule& 
   if (where.reports != nullptr) {
     u64 bytes = 0;
     for (const operand& each : work.operands) bytes += each.element_bytes * elements_of(work);
-    where.reports->push_back({to_string(policy_for(where, work)), source_, {}, bytes});
+    where.reports->push_back({to_string(policy_for(where, work)),
+                              tiles.variant().load == load_method::table ? tabulate_source_ : source_,
+                              {},
+                              bytes});
   }
-  pass_launcher kernels(*this, where);
-  tiles.launch_tiles(kernels, generated_format);
+  if (tiles.variant().load != load_method::table) {
+    pass_launcher kernels(*this, where);
+    return tiles.launch_tiles(kernels, format_for(where));
+  }
+  void* const lookup = where.scratch(sizeof(lookup_table));
+  fill_lookup(where, work, lookup);
+  const operand arrays[] = {*std::ranges::find_if(work.operands, &operand::is_array), work.operands.back()};
+  const job looked_up{work.sizes, arrays, work.skip};
+  pass_launcher kernels(*this, where, lookup);
+  schedule(looked_up, load_, policy_for(where, work), card_for(where), kernels).launch_tiles(kernels, generated_format);
+}
+
+void pass_runner::fill_lookup(context& where, const job& work, void* lookup) const {
+  if (where.reports != nullptr) {
+    where.reports->back().kernels.emplace_back(tabulate_name);
+    return;
+  }
+  alignas(bound_source_bytes) u8 sources[most_bound_sources][bound_source_bytes]{};
+  std::size_t count = 0;
+  for (const operand& each : work.operands) {
+    if (!each.is_array()) std::memcpy(sources[count++], each.sources, each.source_bytes);
+  }
+  const int arch = driver_card(where.device).arch;
+  launch_on(where.device, where.stream, shared_kernel(tabulate_source_, tabulate_name, arch),
+            {(1 << 16) / 256, 256, 0, arch >= 90}, static_cast<const void*>(&lookup), sources);
+  counted().launches.fetch_add(1, std::memory_order_relaxed);
 }
 
 void pass_runner::run_items(context& where, const job& work, std::span<const table_entry> entries) const {
   if (where.reports != nullptr) where.reports->push_back({"a block for each result", source_, {}, 0});
   pass_launcher kernels(*this, where);
-  launch_items(kernels, work, entries, generated_format, card_for(where).arch >= 90);
+  launch_items(kernels, work, entries, format_for(where), card_for(where).arch >= 90);
 }
 
 void* pass_runner::kernel_for(int arch, const launch& shape) const {
@@ -138,7 +206,8 @@ void* pass_runner::kernel_for(int arch, const launch& shape) const {
         return known.handle;
     }
   }
-  void* const handle = shared_kernel(source_, kernel_name(pass_, load_, shape.variant, shape.size_class), arch);
+  void* const handle = shared_kernel(shape.variant.load == load_method::table ? lookup_source : source_,
+                                     kernel_name(pass_, load_, shape.variant, shape.size_class), arch);
   const std::scoped_lock lock(mutex_);
   kernels_.push_back({arch, shape.variant, shape.size_class, handle});
   return handle;

@@ -32,9 +32,11 @@ class pass_runner {
 
   [[nodiscard]] policy policy_for(const context& where, const job& work) const;
   void* kernel_for(int arch, const launch& shape) const;
+  void fill_lookup(context& where, const job& work, void* lookup) const;
 
   const pass& pass_;
   std::string source_;
+  std::string tabulate_source_;
   workload load_;
   cpu_pass on_cpu_;
   mutable std::mutex mutex_;

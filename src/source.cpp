@@ -55,6 +55,14 @@ bool wants_packs(const graph& g, const pass& p) {
   return !p.over_items && (std::ranges::any_of(p.body, on_halves) || std::ranges::any_of(p.outputs, stays_half));
 }
 
+/// What the functor returns for an output. The kernel's store rounds floats to 16 bits itself, two at a time.
+node_id returned_for(const graph& g, const connection& output) {
+  const node& n = g[produced(g, output)];
+  const bool rounds =
+      output.kind == port::array && n.code == op::cast && is_half(n.type) && g[n.args[0]].type == dtype::float32;
+  return rounds ? n.args[0] : produced(g, output);
+}
+
 template <class Range, class Spell>
 std::string listed(const Range& range, const Spell& spell) {
   std::string text;
@@ -84,7 +92,9 @@ std::string functor_source(const graph& g, const pass& p, std::string_view label
         concat("    const auto ", name(id), " = ",
                n.code == op::constant ? literal(n) : concat("cast<", facts(n.type).spelling, ">(", value, ")"), ";\n");
   }
-  const std::string results = listed(p.outputs, [&](const connection& c) { return name(produced(g, c)); });
+  const std::string results = listed(p.outputs, [&](const connection& c) {
+    return name(names.contains(returned_for(g, c)) ? returned_for(g, c) : produced(g, c));
+  });
   text +=
       concat("    return ", p.outputs.size() == 1 ? results : concat("make_results(", results, ")"), ";\n  }\n};\n\n");
   text += concat(
@@ -97,12 +107,42 @@ std::string functor_source(const graph& g, const pass& p, std::string_view label
 
 std::string kernel_name(const pass& p, const workload& load, const kernel_variant& variant, int size_class) {
   const std::string scope = "eachwise::detail::";
-  const std::string rest =
-      concat(scope, "generated_signature, ", scope, "tile_table<",
-             table_bytes(size_class, generated_format.functor_bytes), ">, ", scope, "generated_functor>");
-  if (p.over_items) return concat(scope, "item_kernel<", rest);
-  return concat(scope, "tile_kernel<", scope, "variant<", load.lane_elements(variant.vector_bytes), ", ",
-                variant.vectors, ", ", variant.shifted ? "true" : "false", ">, ", rest);
+  const std::string table = concat(scope, "tile_table<", table_bytes(size_class, generated_format.functor_bytes), ">");
+  const std::string rest = concat(scope, "generated_signature, ", table, ", ", scope, "generated_functor");
+  if (p.over_items) return concat(scope, "item_kernel<", rest, ">");
+  const std::string shape = concat(scope, "variant<", load.lane_elements(variant.vector_bytes), ", ", variant.vectors,
+                                   ", ", variant.shifted ? "true" : "false");
+  if (variant.load == load_method::table)
+    return concat(scope, "lookup_kernel<", shape, ", eachwise::load_method::table>, ", table, ">");
+  return concat(scope, "tile_kernel<", shape, ">, ", rest, variant.persistent ? ", true>" : ">");
+}
+
+bool maps_16_bits(const graph& g, const pass& p) {
+  const auto is_array = [](const connection& c) { return c.kind == port::array; };
+  const auto is_half_array = [&](const connection& c) { return is_array(c) && is_half(g[c.node].type); };
+  return !p.over_items && p.outputs.size() == 1 && is_half_array(p.outputs[0]) &&
+         p.inputs.size() <= most_bound_sources && std::ranges::count_if(p.inputs, is_array) == 1 &&
+         std::ranges::any_of(p.inputs, is_half_array);
+}
+
+std::string tabulate_source(const graph& g, const pass& p) {
+  std::string text = concat("\n", lookup_source, "\nnamespace eachwise::detail {\n\nstruct bound_functor {\n");
+  std::string element;
+  const std::string arguments = listed(p.inputs, [&](const connection& c) -> std::string {
+    if (c.kind == port::array) {
+      element = facts(g[c.node].type).spelling;
+      return "x";
+    }
+    const std::string name = concat("source", &c - p.inputs.data());
+    text += concat("  alignas(", bound_source_bytes, ") ", source_type(g, c, false), " ", name, ";\n");
+    return name + ".open().value";
+  });
+  return text +
+         concat("  EACHWISE_DEVICE auto operator()(auto x) const { return unmarked_t<generated_functor>{}(", arguments,
+                "); }\n};\n\n", "using table_in = ", element,
+                ";\nusing table_out = ", facts(g[p.outputs[0].node].type).spelling,
+                ";\nusing table_functor = ", wants_packs(g, p) ? "marked<bound_functor, mark_packed>" : "bound_functor",
+                ";\n\n}  // namespace eachwise::detail\n");
 }
 
 }  // namespace eachwise::detail::engine

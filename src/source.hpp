@@ -16,6 +16,21 @@ std::string functor_source(const graph& g, const pass& p, std::string_view label
 std::string kernel_name(const pass& p, const workload& load, const kernel_variant& variant, int size_class);
 
 /// Generated functors have no state.
-inline constexpr table_format generated_format{1, table_classes - 1, 2};
+inline constexpr table_format generated_format{0, table_classes - 1, 2};
+
+/// Whether a pass is a function of one 16-bit array, and of numbers, that gives one 16-bit array.
+bool maps_16_bits(const graph& g, const pass& p);
+
+/// For such a pass: follows `functor_source`, and declares what `tabulate_name` needs. Its kernel's second parameter
+/// holds the sources of the other inputs, each in `bound_source_bytes`.
+std::string tabulate_source(const graph& g, const pass& p);
+inline constexpr const char* tabulate_name =
+    "eachwise::detail::tabulate_kernel<eachwise::detail::table_in, eachwise::detail::table_out, "
+    "eachwise::detail::table_functor>";
+inline constexpr std::size_t bound_source_bytes = 16;
+inline constexpr std::size_t most_bound_sources = 64;
+
+/// The kernel that looks results up is the same for every function.
+inline constexpr const char* lookup_source = "#include \"lookup_kernels.hpp\"\n";
 
 }  // namespace eachwise::detail::engine

@@ -5,7 +5,6 @@
 #include <list>
 
 #include "group.hpp"
-#include "per_tensor.hpp"
 #include "refusals.hpp"
 
 namespace eachwise::detail::binding {
@@ -14,45 +13,52 @@ namespace {
 class sorted_call {
  public:
   explicit sorted_call(const list_call& call)
-      : call_(call), reader_(call), in_place_(call.op.results == returns::nothing) {}
+      : call_(call), reader_(call), is_traced_(call.op.results == returns::as_traced) {}
 
   /// Gives the reason to decline the whole call, if there is one.
   reason sort_items() {
-    std::vector<footprint> footprints;
-    if (in_place_) footprints.reserve(call_.items * call_.arguments.size());
+    const workspace<footprint> footprints(writes_ ? call_.items * call_.arguments.size() : 0);
+    footprint* footprints_end = footprints.data();
+    reason why = reason::none;
     for (std::size_t item = 0; item < call_.items; ++item) {
-      reason why = reader_.read(item);
-      if (why == reason::none) why = join_group(item);
+      if (item > 0 && why == reason::none && reader_.read_alike(item)) {
+        if (has_number_lists_ || current_->how.needs_elements) check_values(current_->how, item, false);
+        current_->add(reader_, item);
+      } else if (why = reader_.read(item); why == reason::none) {
+        why = call_.hands_over != reason::none ? call_.hands_over : join_group(item);
+      }
       if (why != reason::none) {
         if (!call_.op.has_per_tensor_op || (call_.declines_for & bit(why)) != 0) return why;
-        check_handed_over(call_, item, why);
+        if (!is_traced_) check_handed_over(call_, item, why);
         if (why != reason::subclass) check_values(call_.op.recipe_for(reader_.signature, item), item, true);
         handed_over_.emplace_back(item, why);
       }
-      if (in_place_) reader_.add_footprints(item, why, footprints);
+      if (writes_) footprints_end = reader_.write_footprints(item, why, footprints_end);
     }
     if (call_.op.results == returns::values_in_all) {
       for (const group& each : groups_) {
         if (each.device != groups_.front().device) return reason::device;
       }
     }
-    sharing found = find_sharing(footprints);
+    sharing found = find_sharing({footprints.data(), footprints_end});
+    // A traced function reads all its inputs before it writes, which the function itself may not.
+    if (is_traced_ && !found.tangled.empty()) return reason::overlap;
     for (const u32 item : found.tangled) check_own_overlap(call_, item);
     breaks_ = std::move(found.breaks);
     return reason::none;
   }
 
-  std::vector<at::Tensor> run() {
-    std::vector<at::Tensor> results(in_place_ ? 0 : call_.items);
+  outcome run() {
+    outcome done = places_for_results();
     if (call_.op.results == returns::values_in_all) {
-      run_as_one(results);
+      run_as_one(done);
     } else {
-      for (const u32 end : breaks_) run_until(end, results);
-      run_until(call_.items, results);
+      for (const u32 end : breaks_) run_until(end, done);
+      run_until(call_.items, done);
     }
-    call_.op.calls.fetch_add(1, std::memory_order_relaxed);
-    call_.op.items[0].fetch_add(call_.items - handed_over_.size(), std::memory_order_relaxed);
-    return results;
+    call_.op.counted.calls.fetch_add(1, std::memory_order_relaxed);
+    call_.op.counted.items[0].fetch_add(call_.items - handed_over_.size(), std::memory_order_relaxed);
+    return done;
   }
 
   void explain(explanation& report) {
@@ -61,13 +67,17 @@ class sorted_call {
     for (group& each : groups_) {
       device_context where(each.device);
       where.reports = &report.groups.emplace_back(each.describe()).passes;
-      std::vector<at::Tensor> unused(call_.items);
-      if (!in_place_) each.allocate_results(where, unused);
+      outcome unused = places_for_results();
+      each.allocate_results(where, unused);
       for (const u32 end : breaks_) each.how.code->run(where, each.take_until(end));
     }
   }
 
  private:
+  [[nodiscard]] outcome places_for_results() const {
+    return {reason::none, std::vector<at::Tensor>(call_.items * call_.op.results_an_item())};
+  }
+
   reason join_group(std::size_t item) {
     const bool new_kind = current_ == nullptr || !current_->takes(reader_);
     if (new_kind) {
@@ -98,26 +108,25 @@ class sorted_call {
   }
 
   /// PyTorch's items go first: if one raises after all, the engine has written nothing yet.
-  void run_until(std::size_t end, std::vector<at::Tensor>& results) {
+  void run_until(std::size_t end, outcome& done) {
     for (; next_handed_ < handed_over_.size() && handed_over_[next_handed_].first < end; ++next_handed_) {
       const auto [item, why] = handed_over_[next_handed_];
-      at::Tensor result = run_per_tensor(call_, item);
-      if (!in_place_) results[item] = std::move(result);
-      ++call_.op.items[static_cast<int>(why)];
+      call_.op.run_in_pytorch(call_, item, done.results.empty() ? nullptr : &done.results[item]);
+      ++call_.op.counted.items[static_cast<int>(why)];
     }
     for (group& each : groups_) {
       const engine::batch items = each.take_until(end);
       if (items.sizes.empty()) continue;
       device_context where(each.device);
-      if (!in_place_) each.allocate_results(where, results);
+      each.allocate_results(where, done);
       each.how.code->run(where, items);
       if (call_.op.bumps_versions) each.bump_versions();
     }
   }
 
-  void run_as_one(std::vector<at::Tensor>& results) {
+  void run_as_one(outcome& done) {
     device_context where(groups_.front().device);
-    groups_.front().allocate_results(where, results);
+    groups_.front().allocate_results(where, done);
     std::vector<engine::program::part> parts;
     for (group& each : groups_) parts.push_back({each.how.code.get(), each.take_until(call_.items)});
     engine::program::run_as_one(where, parts);
@@ -125,7 +134,10 @@ class sorted_call {
 
   const list_call& call_;
   item_reader reader_;
-  bool in_place_;
+  bool is_traced_;
+  bool writes_ = std::ranges::any_of(call_.op.parameters, [](const parameter& each) { return each.has(is_written); });
+  bool has_number_lists_ =
+      std::ranges::any_of(call_.arguments, [](const argument& given) { return given.numbers.size() > 1; });
   std::list<group> groups_;
   group* current_ = nullptr;
   std::vector<std::pair<std::size_t, reason>> handed_over_;
@@ -134,6 +146,17 @@ class sorted_call {
 };
 
 }  // namespace
+
+const recipe& operation::recipe_for(const item_signature& signature, std::size_t item) {
+  {
+    const std::scoped_lock lock(mutex_);
+    if (const auto found = recipes_.find(signature); found != recipes_.end()) return found->second;
+  }
+  // Outside the lock, since making one takes Python's.
+  recipe made = make_recipe(signature, item);
+  const std::scoped_lock lock(mutex_);
+  return recipes_.emplace(signature, std::move(made)).first->second;
+}
 
 explanation*& current_explanation() {
   thread_local explanation* current = nullptr;
@@ -148,7 +171,7 @@ outcome run(list_call& call) {
     sorted.explain(*report);
     return {};
   }
-  return {reason::none, sorted.run()};
+  return sorted.run();
 }
 
 }  // namespace eachwise::detail::binding

@@ -9,8 +9,8 @@
 namespace eachwise::detail::binding {
 
 struct argument {
-  std::vector<const at::Tensor*> tensors;  ///< the caller keeps them alive
-  std::vector<c10::Scalar> numbers;
+  c10::SmallVector<const at::Tensor*, 2> tensors;  ///< the caller keeps them alive
+  c10::SmallVector<c10::Scalar, 1> numbers;
   std::optional<u8> option;  ///< a flag or a ScalarType
   bool per_item = false;     ///< else there is one tensor or number, or none
   bool as_numbers = false;   ///< its 0-d tensors stand for numbers
@@ -24,12 +24,18 @@ struct list_call {
   explicit list_call(operation& called) : op(called), arguments(called.parameters.size()) {}
 
   operation& op;
-  std::vector<argument> arguments;                   ///< one for each parameter
+  by_argument<argument> arguments;                   ///< one for each parameter
   std::vector<const at::Tensor*> python_subclasses;  ///< the tensors that only Python knows not to be plain, sorted
   bool below_autograd = false;
 
   /// Bits by reason: rather than hand an item over for one of these, decline the call.
   unsigned declines_for = 0;
+
+  /// If set, every item is handed over for this reason.
+  reason hands_over = reason::none;
+
+  /// Bits by result: where one group has all items, give this one's values as a 1-D tensor.
+  u64 stacks = 0;
 
   std::size_t items = 0;
   std::size_t leader = 0;  ///< the first list of tensors, which gives each item its shape and device
@@ -39,8 +45,9 @@ struct list_call {
 };
 
 struct outcome {
-  reason declined = reason::none;  ///< if set, nothing was done
-  std::vector<at::Tensor> results;
+  reason declined = reason::none;   ///< if set, nothing was done
+  std::vector<at::Tensor> results;  ///< all items' first, then all their second, and so on
+  u64 stacked = 0;                  ///< bits by result: it is one tensor, in its first item's place
 };
 
 /// Call without Python's lock. Bad input raises before anything is written.

@@ -32,17 +32,16 @@ at::Tensor device_context::empty_like(const at::Tensor& model, c10::ScalarType t
   return at::detail::empty_strided_generic(model.sizes(), model.strides(), allocator_, keys_, type);
 }
 
-std::vector<at::Tensor> device_context::empty_scalars(std::size_t count, c10::ScalarType type) const {
-  const c10::Storage storage(c10::Storage::use_byte_size_t{}, count * c10::elementSize(type), allocator_, true);
-  std::vector<at::Tensor> scalars;
-  scalars.reserve(count);
-  for (std::size_t i = 0; i < count; ++i) {
-    auto impl = c10::make_intrusive<c10::TensorImpl>(c10::Storage(storage), keys_, c10::scalarTypeToTypeMeta(type));
-    impl->set_sizes_contiguous({});
-    impl->set_storage_offset(static_cast<i64>(i));
-    scalars.emplace_back(std::move(impl));
-  }
-  return scalars;
+c10::Storage device_context::storage(std::size_t bytes) const {
+  return {c10::Storage::use_byte_size_t{}, bytes, allocator_, true};
+}
+
+at::Tensor device_context::view(const c10::Storage& storage, c10::ScalarType type, std::size_t offset,
+                                c10::IntArrayRef sizes) const {
+  auto impl = c10::make_intrusive<c10::TensorImpl>(c10::Storage(storage), keys_, c10::scalarTypeToTypeMeta(type));
+  impl->set_sizes_contiguous(sizes);
+  impl->set_storage_offset(static_cast<i64>(offset));
+  return at::Tensor(std::move(impl));
 }
 
 bool& cuda_is_nvidia() {

@@ -19,8 +19,11 @@ class device_context final : public engine::context {
   /// With the sizes and strides of a dense tensor.
   [[nodiscard]] at::Tensor empty_like(const at::Tensor& model, c10::ScalarType type) const;
 
-  /// 0-d tensors side by side in one allocation, which is several times faster than one each.
-  [[nodiscard]] std::vector<at::Tensor> empty_scalars(std::size_t count, c10::ScalarType type) const;
+  [[nodiscard]] c10::Storage storage(std::size_t bytes) const;
+
+  /// Many 0-d results share one storage, which is several times faster than an allocation each.
+  [[nodiscard]] at::Tensor view(const c10::Storage& storage, c10::ScalarType type, std::size_t offset,
+                                c10::IntArrayRef sizes) const;
 
  private:
   c10::OptionalDeviceGuard guard_;

@@ -8,90 +8,167 @@
 namespace eachwise::detail::binding {
 namespace {
 
-/// What each type in a schema needs of a parameter.
-constexpr std::pair<std::string_view, unsigned> schema_types[] = {
-    {"Tensor[]", takes_tensors}, {"Tensor", takes_tensor | takes_number_tensor},
-    {"Tensor?", takes_tensor},   {"Scalar", takes_number},
-    {"float", takes_number},     {"Scalar[]", takes_numbers},
-    {"bool", takes_flag},        {"int?", takes_dtype},
-};
+using tensor_list = at::TensorList;
+using one_tensor = const at::Tensor&;
+using maybe_tensor = const std::optional<at::Tensor>&;
+using one_number = const c10::Scalar&;
+using number_list = c10::ArrayRef<c10::Scalar>;
 
-/// Arguments beyond the table's must be optional, and calls that give one stay PyTorch's.
-bool matches(const operation& op, const c10::FunctionSchema& schema) {
-  if (schema.returns().size() != (op.results == returns::nothing ? 0 : 1)) return false;
-  for (std::size_t k = 0; k < std::max(op.parameters.size(), schema.arguments().size()); ++k) {
-    if (k >= schema.arguments().size()) {
-      if (!op.parameters[k].otherwise) return false;
-      continue;
-    }
-    const c10::Argument& declared = schema.arguments()[k];
-    if (k >= op.parameters.size()) {
-      if (declared.type()->kind() != c10::TypeKind::OptionalType) return false;
-      continue;
-    }
-    const std::string type = declared.type()->str();
-    const auto fits = [&](const auto& row) { return row.first == type && op.parameters[k].has(row.second); };
-    if (!op.parameters[k].is_called(declared.name()) || std::ranges::none_of(schema_types, fits)) return false;
-  }
-  return true;
+// Each C++ type of an argument: its spelling in a schema, what it needs of a parameter, and how it is read.
+template <class T>
+constexpr std::pair<std::string_view, unsigned> schema_type{"Tensor", takes_tensor | takes_number_tensor};
+template <>
+constexpr std::pair<std::string_view, unsigned> schema_type<tensor_list>{"Tensor[]", takes_tensors};
+template <>
+constexpr std::pair<std::string_view, unsigned> schema_type<maybe_tensor>{"Tensor?", takes_tensor};
+template <>
+constexpr std::pair<std::string_view, unsigned> schema_type<one_number>{"Scalar", takes_number};
+template <>
+constexpr std::pair<std::string_view, unsigned> schema_type<double>{"float", takes_number};
+template <>
+constexpr std::pair<std::string_view, unsigned> schema_type<number_list>{"Scalar[]", takes_numbers};
+template <>
+constexpr std::pair<std::string_view, unsigned> schema_type<bool>{"bool", takes_flag};
+template <>
+constexpr std::pair<std::string_view, unsigned> schema_type<std::optional<c10::ScalarType>>{"int?", takes_dtype};
+template <>
+constexpr std::pair<std::string_view, unsigned> schema_type<std::optional<c10::MemoryFormat>>{"int?",
+                                                                                              0};  // not in the table
+
+void read_argument(argument& to, tensor_list tensors) {
+  to.per_item = true;
+  to.tensors.resize_for_overwrite(tensors.size());
+  for (std::size_t i = 0; i < tensors.size(); ++i) to.tensors[i] = &tensors[i];
+}
+void read_argument(argument& to, number_list numbers) {
+  to.per_item = true;
+  to.numbers.assign(numbers.begin(), numbers.end());
+}
+void read_argument(argument& to, one_tensor tensor) { to.tensors.push_back(&tensor); }
+void read_argument(argument& to, maybe_tensor tensor) {
+  if (tensor && tensor->defined()) read_argument(to, *tensor);
+}
+void read_argument(argument& to, one_number number) { to.numbers.push_back(number); }
+void read_argument(argument& to, double number) { to.numbers.emplace_back(number); }
+void read_argument(argument& to, bool flag) { to.option = flag; }
+template <one_of<c10::ScalarType, c10::MemoryFormat> T>
+void read_argument(argument& to, std::optional<T> option) {
+  if (option) to.option = static_cast<u8>(*option);
 }
 
-argument argument_from(const c10::IValue& value, const parameter& declared) {
-  argument given;
-  const auto add = [&](const c10::IValue& element) {
-    if (element.isTensor()) {
-      if (element.toTensor().defined() || given.per_item) given.tensors.push_back(&element.toTensor());
-    } else if (declared.has(takes_flag | takes_dtype)) {
-      given.option = static_cast<u8>(element.isBool() ? element.toBool() : element.toInt());
-    } else {
-      given.numbers.push_back(element.toScalar());
-    }
-  };
-  if (value.isList()) {
-    given.per_item = true;
-    if (value.isTensorList()) given.tensors.reserve(value.toListRef().size());
-    for (const c10::IValue& element : value.toListRef()) add(element);
-  } else if (!value.isNone()) {
-    add(value);
+/// Runs a call whose first `given` arguments are read. If it gives nothing, the call is PyTorch's.
+std::optional<std::vector<at::Tensor>> serve(list_call& call, std::size_t given) {
+  // Some of PyTorch's kernels accept an empty list, and some raise.
+  if (call.arguments[0].size() == 0) return std::nullopt;
+  for (; call.arguments.size() > call.op.parameters.size(); call.arguments.pop_back()) {
+    if (call.arguments.back().option) return std::nullopt;
   }
-  return given;
+  for (std::size_t k = given; k < call.arguments.size(); ++k)
+    call.arguments[k].numbers.emplace_back(call.op.parameters[k].otherwise.value_or(0));
+  call.below_autograd = true;
+  // PyTorch's list kernels batch some dtypes that the engine lacks, such as complex numbers under exp.
+  call.declines_for = bit(reason::dtype);
+  outcome done = run(call);
+  if (done.declined == reason::none) return std::move(done.results);
+  call.op.counted.items[static_cast<int>(done.declined)] += call.items;
+  return std::nullopt;
 }
 
-class list_kernel final : public c10::OperatorKernel {
- public:
-  list_kernel(operation& op, c10::SafeKernelFunction stock, std::size_t arguments)
-      : op_(op), stock_(std::move(stock)), arguments_(arguments) {}
+/// With PyTorch's own C++ signature, since boxing a list costs more for each tensor than all the rest of a call.
+template <class Result, class... A>
+torch::CppFunction list_kernel(operation& op, c10::SafeKernelFunction stock) {
+  return torch::CppFunction([&op, stock = std::move(stock)](c10::DispatchKeySet keys, A... values) -> Result {
+    list_call call(op);
+    if (sizeof...(A) > call.arguments.size()) call.arguments.resize(sizeof...(A));
+    std::size_t k = 0;
+    (read_argument(call.arguments[k++], values), ...);
+    std::optional<std::vector<at::Tensor>> results = serve(call, sizeof...(A));
+    if (!results) {
+      c10::Stack stack{c10::IValue(values)...};
+      stock.callBoxed(stock.opHandle(), keys, &stack);
+      if (!stack.empty()) results = stack.back().toTensorVector();
+    }
+    if constexpr (!std::is_void_v<Result>) return std::move(results).value();
+  });
+}
 
-  void operator()(const c10::OperatorHandle& handle, c10::DispatchKeySet keys, c10::Stack* stack) {
-    const c10::ArrayRef<c10::IValue> given(stack->data() + stack->size() - arguments_, arguments_);
-    list_call call(op_);
-    call.below_autograd = true;
-    outcome done;
-    for (std::size_t k = 0; k < std::max(arguments_, op_.parameters.size()); ++k) {
-      if (k < op_.parameters.size()) {
-        call.arguments[k] =
-            argument_from(k < arguments_ ? given[k] : c10::IValue(op_.parameters[k].otherwise), op_.parameters[k]);
-      } else if (!given[k].isNone()) {
-        done.declined = reason::strided;  // the only such argument so far is a memory format
+struct kernel_type {
+  bool returns_list;
+  std::vector<std::pair<std::string_view, unsigned>> arguments;
+  torch::CppFunction (*make)(operation&, c10::SafeKernelFunction);
+
+  [[nodiscard]] bool fits(const operation& op, const c10::FunctionSchema& schema) const {
+    if (returns_list != (op.results != returns::nothing) || schema.returns().size() != (returns_list ? 1 : 0) ||
+        schema.arguments().size() != arguments.size() ||
+        arguments.size() > op.parameters.size() + (arguments.back().second == 0 ? 1 : 0)) {
+      return false;
+    }
+    for (std::size_t k = 0; k < op.parameters.size(); ++k) {
+      const parameter& declared = op.parameters[k];
+      if (k >= arguments.size()
+              ? !declared.otherwise
+              : schema.arguments()[k].type()->str() != arguments[k].first || !declared.has(arguments[k].second) ||
+                    !declared.is_called(schema.arguments()[k].name())) {
+        return false;
       }
     }
-    // Some of PyTorch's kernels accept an empty list, and some raise.
-    if (call.arguments[0].size() == 0) return stock_.callBoxed(handle, keys, stack);
-    // PyTorch's list kernels batch some dtypes that the engine lacks, such as complex numbers under exp.
-    call.declines_for = bit(reason::dtype);
-    if (done.declined == reason::none) done = run(call);
-    if (done.declined != reason::none) {
-      op_.items[static_cast<int>(done.declined)] += call.arguments[call.leader].size();
-      return stock_.callBoxed(handle, keys, stack);
-    }
-    stack->resize(stack->size() - arguments_);
-    if (op_.results != returns::nothing) stack->emplace_back(std::move(done.results));
+    return true;
+  }
+};
+
+class kernel_types {
+ public:
+  kernel_types() {
+    both<tensor_list>();
+    both<tensor_list, one_number>();
+    both<tensor_list, number_list>();
+    both<tensor_list, tensor_list>();
+    both<tensor_list, one_tensor>();
+    both<tensor_list, one_tensor, one_number>();
+    both<tensor_list, tensor_list, one_number>();
+    both<tensor_list, tensor_list, number_list>();
+    both<tensor_list, tensor_list, tensor_list>();
+    both<tensor_list, tensor_list, tensor_list, one_number>();
+    both<tensor_list, tensor_list, tensor_list, number_list>();
+    both<tensor_list, tensor_list, tensor_list, one_tensor>();
+    add<new_list, one_number, tensor_list>();
+    add<new_list, tensor_list, one_number, std::optional<c10::ScalarType>>();
+    add<new_list, tensor_list, std::optional<c10::MemoryFormat>>();
+    add<void, tensor_list, tensor_list, bool>();
+    add<void, tensor_list, at::Tensor&, one_tensor>();
+    optimizers<double>();
+    optimizers<one_tensor>();
+  }
+
+  [[nodiscard]] const kernel_type* find(const operation& op, const c10::FunctionSchema& schema) const {
+    const auto found = std::ranges::find_if(all_, [&](const kernel_type& type) { return type.fits(op, schema); });
+    return found == all_.end() ? nullptr : &*found;
   }
 
  private:
-  operation& op_;
-  c10::SafeKernelFunction stock_;
-  std::size_t arguments_;
+  using new_list = std::vector<at::Tensor>;
+
+  template <class Result, class... A>
+  void add() {
+    all_.push_back({!std::is_void_v<Result>, {schema_type<A>...}, &list_kernel<Result, A...>});
+  }
+
+  template <class... A>
+  void both() {
+    add<void, A...>();
+    add<new_list, A...>();
+  }
+
+  template <class Rate>
+  void optimizers() {
+    using list = tensor_list;
+    add<void, list, list, list, list, list, list, Rate, double, double, double, double, bool, bool, maybe_tensor,
+        maybe_tensor>();
+    add<void, list, list, list, double, double, Rate, double, bool, bool, bool, maybe_tensor, maybe_tensor>();
+    add<void, list, list, list, list, Rate, double, double, double, bool, maybe_tensor, maybe_tensor>();
+  }
+
+  std::vector<kernel_type> all_;
 };
 
 /// PyTorch warns once that a kernel is being overridden, which here is the point.
@@ -107,22 +184,27 @@ std::vector<std::string> override_kernels(bool on_cpu_too) {
   restore_kernels();
   silence quiet;
   const c10::WarningUtils::WarningHandlerGuard guard(&quiet);
+  const kernel_types types;
   auto library = std::make_unique<torch::Library>(torch::Library::IMPL, "aten", std::nullopt, __FILE__, __LINE__);
   std::vector<std::string> served;
   for (operation* op : all_operations()) {
     for (std::string_view rest = op->overloads; !rest.empty();) {
-      const std::string overload(rest.substr(0, rest.find(' ')));
-      rest.remove_prefix(std::min(overload.size() + 1, rest.size()));
-      const auto handle =
-          c10::Dispatcher::singleton().findSchema({"aten::" + op->aten_name, overload == "default" ? "" : overload});
-      if (!handle || !matches(*op, handle->schema())) continue;
-      served.push_back(op->aten_name + (overload == "default" ? "" : "." + overload));
+      const std::string word(rest.substr(0, rest.find(' ')));
+      rest.remove_prefix(std::min(word.size() + 1, rest.size()));
+      const std::string overload = word == "default" ? "" : word;
+      const auto handle = c10::Dispatcher::singleton().findSchema({"aten::" + op->aten_name, overload});
+      const kernel_type* type = handle ? types.find(*op, handle->schema()) : nullptr;
+      if (type == nullptr) continue;
+      served.push_back(op->aten_name + (overload.empty() ? "" : ".") + overload);
       for (const c10::DispatchKey key : {c10::DispatchKey::CUDA, c10::DispatchKey::CPU}) {
         if ((key == c10::DispatchKey::CPU && !on_cpu_too) || !handle->hasComputedKernelForDispatchKey(key)) continue;
-        auto kernel = std::make_unique<list_kernel>(*op, handle->getComputedKernelForDispatchKey(key),
-                                                    handle->schema().arguments().size());
-        library->impl(served.back().c_str(),
-                      torch::dispatch(key, torch::CppFunction::makeFromBoxedFunctor(std::move(kernel))));
+        try {
+          library->impl(served.back().c_str(),
+                        torch::dispatch(key, type->make(*op, handle->getComputedKernelForDispatchKey(key))));
+        } catch (const c10::Error&) {
+          served.pop_back();  // the same schema, with other C++ types
+          break;
+        }
       }
     }
   }

@@ -67,6 +67,7 @@ void formula::add_result(expr value) {
   const auto slot = static_cast<u32>(signature_.arguments.size() + recipe_.results.size());
   graph_.write(operation_.results == returns::tensor_each ? engine::target::array : engine::target::cell, slot,
                value.id);
+  if (operation_.results != returns::tensor_each) recipe_.value_results |= u64{1} << recipe_.results.size();
   recipe_.results.push_back(torch_dtype(value.type()));
 }
 

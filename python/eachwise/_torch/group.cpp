@@ -11,38 +11,40 @@ group::group(const list_call& call, const item_reader& first, const recipe& how,
       call_(call),
       signature_(first.signature),
       capacity_(capacity),
-      slots_(call.arguments.size() + how.results.size()) {
-  words_ = std::make_unique_for_overwrite<u64[]>(slots_.size() * capacity * number_words);
-  items_.reserve(capacity);
-  sizes_.reserve(capacity);
-}
+      slots_(call.arguments.size() + how.results.size()),
+      words_((slots_.size() + 1) * capacity * number_words),
+      items_(column(slots_.size())),
+      sizes_(reinterpret_cast<i64*>(items_ + capacity)) {}
 
 bool group::is_on_host(std::size_t slot) const {
   return slot < call_.arguments.size() && signature_.arguments[slot].form == kind::host;
 }
 
-void group::add(const item_reader& read, std::size_t item) {
-  for (std::size_t k = 0; k < read.addresses.size(); ++k) column(k)[items_.size()] = read.addresses[k];
-  items_.push_back(static_cast<u32>(item));
-  sizes_.push_back(read.elements);
-}
-
-void group::allocate_results(const device_context& where, std::vector<at::Tensor>& results) {
-  const auto keep = [&](std::size_t result, std::size_t row, std::size_t position, at::Tensor tensor) {
-    column(call_.arguments.size() + result)[row] = reinterpret_cast<u64>(tensor.mutable_data_ptr());
-    results[position] = std::move(tensor);
-  };
-  if (call_.op.results == returns::values_in_all) {
-    results.resize(how.results.size());
-    for (std::size_t r = 0; r < results.size(); ++r)
-      keep(r, 0, r, std::move(where.empty_scalars(1, how.results[r])[0]));
-  } else if (call_.op.results == returns::value_each) {
-    std::vector<at::Tensor> values = where.empty_scalars(size(), how.results[0]);
-    for (std::size_t row = 0; row < size(); ++row) keep(0, row, items_[row], std::move(values[row]));
-  } else {
-    const argument& leader = call_.arguments[call_.leader];
-    for (std::size_t row = 0; row < size(); ++row)
-      keep(0, row, items_[row], where.empty_like(leader.tensor(items_[row]), how.results[0]));
+void group::allocate_results(const device_context& where, outcome& done) {
+  if (std::exchange(allocated_, true)) return;
+  const bool is_total = call_.op.results == returns::values_in_all;
+  if (is_total) done.results.resize(how.results.size());
+  for (std::size_t r = 0; r < how.results.size(); ++r) {
+    const c10::ScalarType type = how.results[r];
+    u64* const addresses = column(call_.arguments.size() + r);
+    at::Tensor* const results = &done.results[is_total ? r : r * call_.items];
+    if ((how.value_results >> r & 1) == 0) {
+      for (std::size_t row = 0; row < size_; ++row) {
+        results[items_[row]] = where.empty_like(call_.arguments[call_.leader].tensor(items_[row]), type);
+        addresses[row] = reinterpret_cast<u64>(results[items_[row]].mutable_data_ptr());
+      }
+      continue;
+    }
+    const std::size_t rows = is_total ? 1 : size_;
+    const c10::Storage storage = where.storage(rows * c10::elementSize(type));
+    for (std::size_t row = 0; row < rows; ++row)
+      addresses[row] = reinterpret_cast<u64>(storage.data()) + row * c10::elementSize(type);
+    if ((call_.stacks >> r & 1) != 0 && rows == call_.items) {
+      results[0] = where.view(storage, type, 0, static_cast<i64>(rows));
+      done.stacked |= u64{1} << r;
+    } else {
+      for (std::size_t row = 0; row < rows; ++row) results[items_[row]] = where.view(storage, type, row, {});
+    }
   }
 }
 
@@ -63,8 +65,8 @@ void group::read_number(std::size_t k, std::size_t item, u64* words) const {
 
 engine::batch group::take_until(std::size_t end) {
   taken_from_ = taken_to_;
-  taken_to_ = std::lower_bound(items_.begin() + static_cast<i64>(taken_from_), items_.end(), end) - items_.begin();
-  engine::batch taken{{sizes_.data() + taken_from_, taken_to_ - taken_from_}, slots_};
+  taken_to_ = std::lower_bound(items_ + taken_from_, items_ + size_, end) - items_;
+  engine::batch taken{{sizes_ + taken_from_, taken_to_ - taken_from_}, slots_};
   if (taken.sizes.empty()) return taken;
 
   for (std::size_t slot = 0; slot < slots_.size(); ++slot) {
@@ -86,15 +88,23 @@ engine::batch group::take_until(std::size_t end) {
 }
 
 void group::bump_versions() const {
-  for (std::size_t k = 0; k < call_.arguments.size(); ++k) {
+  for (std::size_t k = 0; k < call_.arguments.size() && k < 64; ++k) {
     if ((how.stored_slots >> k & 1) == 0) continue;
-    for (std::size_t row = taken_from_; row < taken_to_; ++row)
-      call_.arguments[k].tensor(items_[row]).unsafeGetTensorImpl()->bump_version();
+    const auto impl = [&](std::size_t row) { return call_.arguments[k].tensors[items_[row]]->unsafeGetTensorImpl(); };
+    // Atomic increments wait for memory one at a time, so plain reads fetch each batch of counters first.
+    constexpr std::size_t batch = 64;
+    for (std::size_t first = taken_from_; first < taken_to_; first += batch) {
+      const std::size_t end = std::min(first + batch, taken_to_);
+      for (std::size_t row = first; row < end; ++row) {
+        if (impl(row)->version_counter().enabled()) impl(row)->version_counter().current_version();
+      }
+      for (std::size_t row = first; row < end; ++row) impl(row)->bump_version();
+    }
   }
 }
 
 explanation::group group::describe() const {
-  explanation::group described{device.str(), {}, size(), std::accumulate(sizes_.begin(), sizes_.end(), i64{0}), {}};
+  explanation::group described{device.str(), {}, size(), std::accumulate(sizes_, sizes_ + size_, i64{0}), {}};
   for (const kind& argument : signature_.arguments) {
     if (argument.form == kind::array) described.dtypes.push_back(argument.type);
   }

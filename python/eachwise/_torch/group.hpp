@@ -3,6 +3,7 @@
 
 #include "device_context.hpp"
 #include "item_reader.hpp"
+#include "workspace.hpp"
 
 namespace eachwise::detail::binding {
 
@@ -17,11 +18,15 @@ class group {
   [[nodiscard]] bool takes(const item_reader& item) const {
     return item.device == device && item.signature == signature_;
   }
-  [[nodiscard]] std::size_t size() const { return items_.size(); }
-  void add(const item_reader& read, std::size_t item);
+  [[nodiscard]] std::size_t size() const { return size_; }
+  void add(const item_reader& read, std::size_t item) {
+    for (std::size_t k = 0; k < read.addresses.size(); ++k) column(k)[size_] = read.addresses[k];
+    items_[size_] = item;
+    sizes_[size_++] = read.elements;
+  }
 
-  /// Puts each item's new tensor in `results`; or for a total, the operation's few.
-  void allocate_results(const device_context& where, std::vector<at::Tensor>& results);
+  /// Puts each item's new tensors in their places; or for a total, the operation's few. Only the first call allocates.
+  void allocate_results(const device_context& where, outcome& done);
 
   /// The items before `end` that have not been taken yet. Numbers on the host are read now, since an earlier item may
   /// have written to one.
@@ -36,16 +41,18 @@ class group {
   static constexpr std::size_t number_words = 2;
 
   [[nodiscard]] bool is_on_host(std::size_t slot) const;
-  [[nodiscard]] u64* column(std::size_t slot) const { return words_.get() + slot * capacity_ * number_words; }
+  [[nodiscard]] u64* column(std::size_t slot) const { return words_.data() + slot * capacity_ * number_words; }
   void read_number(std::size_t k, std::size_t item, u64* words) const;
 
   const list_call& call_;
   item_signature signature_;
   std::size_t capacity_;
-  std::vector<u32> items_;
-  std::vector<i64> sizes_;
-  std::unique_ptr<u64[]> words_;  // a column for each slot
-  std::vector<engine::slot_data> slots_;
+  std::size_t size_ = 0;
+  by_argument<engine::slot_data> slots_;
+  bool allocated_ = false;
+  workspace<u64> words_;  // a column for each slot, then the next two
+  u64* items_;
+  i64* sizes_;
   std::size_t taken_from_ = 0;
   std::size_t taken_to_ = 0;
 };

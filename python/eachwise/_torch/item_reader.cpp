@@ -1,5 +1,6 @@
 #include "item_reader.hpp"
 
+#include <c10/core/DefaultDtype.h>
 #include <c10/core/GradMode.h>
 #include <c10/core/InferenceMode.h>
 
@@ -31,6 +32,24 @@ u64 address_of(const at::Tensor& tensor, bool written) {
   return reinterpret_cast<u64>(written ? impl.mutable_data() : impl.data());
 }
 
+bool fits_storage(const c10::TensorImpl& dense, u64 element_bytes) {
+  return dense.numel() == 0 ||
+         (dense.storage_offset() + dense.numel()) * element_bytes <= dense.unsafe_storage().nbytes();
+}
+
+/// A long list's tensors are scattered over more memory than the caches hold, each behind two pointers.
+void prefetch_after(const at::Tensor* const* tensor, std::size_t left) {
+  constexpr std::size_t distance = 6;
+  if (left <= 3 * distance) return;
+  __builtin_prefetch(tensor[3 * distance]);
+  const auto* impl = reinterpret_cast<const char*>(tensor[2 * distance]->unsafeGetTensorImpl());
+  for (std::size_t line = 0; line < sizeof(c10::TensorImpl) + 48; line += 64) __builtin_prefetch(impl + line);
+  const auto* storage =
+      reinterpret_cast<const char*>(tensor[distance]->unsafeGetTensorImpl()->unsafe_storage().unsafeGetStorageImpl());
+  __builtin_prefetch(storage + 16);
+  __builtin_prefetch(storage + 64);
+}
+
 }  // namespace
 
 bool has_own_memory(const at::Tensor& tensor) {
@@ -55,23 +74,31 @@ bool same_layout(const at::Tensor& a, const at::Tensor& b) {
   if (sizes.size() != other_sizes.size()) return false;
   const c10::IntArrayRef strides = a.strides();
   const c10::IntArrayRef other_strides = b.strides();
-  const bool empty = a.numel() == 0;
+  bool sizes_differ = false;
+  bool strides_differ = false;
   for (std::size_t d = 0; d < sizes.size(); ++d) {
-    if (sizes[d] != other_sizes[d] || (strides[d] != other_strides[d] && sizes[d] > 1 && !empty)) return false;
+    sizes_differ |= sizes[d] != other_sizes[d];
+    strides_differ |= (strides[d] != other_strides[d]) & (sizes[d] > 1);
   }
-  return true;
+  return !sizes_differ && (!strides_differ || a.numel() == 0);
 }
 
 item_reader::item_reader(const list_call& call)
     : addresses(call.arguments.size()),
       call_(call),
+      is_traced_(call.op.results == returns::as_traced),
       records_gradients_(call.op.differentiable && !call.below_autograd && c10::GradMode::is_enabled()) {
+  signature.default_float = c10::get_default_dtype_as_scalartype();
   signature.arguments.resize(call.arguments.size());
-  with_tensors_.reserve(call.arguments.size());
   for (std::size_t k = 0; k < call.arguments.size(); ++k) {
     const argument& given = call.arguments[k];
     if (given.option) signature.arguments[k] = {.form = kind::option, .special = *given.option};
-    if (!given.tensors.empty()) with_tensors_.push_back(k);
+    if (!given.tensors.empty()) {
+      const parameter& declared = call.op.parameters[k];
+      with_tensors_.insert(k == call.leader ? with_tensors_.begin() : with_tensors_.end(),
+                           {k, given.per_item ? given.tensors.data() : nullptr, declared.has(is_written | is_raised),
+                            !declared.has(is_raised | skips_call)});
+    }
     if (!given.numbers.empty()) signature.arguments[k] = kind_of_number(k, 0);
     if (!given.numbers.empty() && given.per_item) with_number_lists_.push_back(k);
   }
@@ -130,13 +157,14 @@ reason item_reader::read_tensor(std::size_t k, std::size_t item, const at::Tenso
   }
   if (const reason why = why_not_plain(tensor); why != reason::none) return why;
 
-  const bool one_value = given.as_numbers || !given.per_item ||
-                         (found.rank == kind::zero_dim && k != call_.leader && !declared.has(is_written) &&
-                          (leader.dim() != 0 || tensor.device() != device));
+  const bool one_value =
+      given.as_numbers || !given.per_item ||
+      (found.rank == kind::zero_dim && k != call_.leader && (is_traced_ || !declared.has(is_written)) &&
+       (leader.dim() != 0 || tensor.device() != device));
   if (one_value) found.form = kind::cell;
   if (tensor.device() != device) {
     const bool readable = declared.has(may_be_on_cpu) || (given.as_numbers && !declared.has(holds_one_value));
-    if (!one_value || !tensor.is_cpu() || !readable) return reason::device;
+    if (!one_value || written || !tensor.is_cpu() || !readable) return reason::device;
     found.form = kind::host;
   }
   if (!one_value && k == call_.leader && !tensor.is_non_overlapping_and_dense()) return reason::strided;
@@ -146,13 +174,11 @@ reason item_reader::read_tensor(std::size_t k, std::size_t item, const at::Tenso
     if (!same_layout(leader, tensor)) return leader.sizes() == tensor.sizes() ? reason::strided : reason::broadcast;
   }
 
-  const u64 bytes = tensor.element_size();
-  if (tensor.numel() != 0 &&
-      tensor.unsafeGetTensorImpl()->unsafe_storage().nbytes() < (tensor.storage_offset() + tensor.numel()) * bytes) {
+  if (!fits_storage(*tensor.unsafeGetTensorImpl(), tensor.element_size())) {
     refuse(call_, k, item, "is larger than its storage, which was freed or resized");
   }
   addresses[k] = address_of(tensor, written);
-  return (addresses[k] & (bytes - 1)) == 0 ? reason::none : reason::strided;
+  return (addresses[k] & (tensor.element_size() - 1)) == 0 ? reason::none : reason::strided;
 }
 
 reason item_reader::read(std::size_t item) {
@@ -162,8 +188,9 @@ reason item_reader::read(std::size_t item) {
   signature.on_gpu = device.is_cuda();
 
   reason why = reason::none;
-  bool one_dtype = true;
-  for (const std::size_t k : with_tensors_) {
+  bool one_dtype = !is_traced_;  // a traced function may cast
+  for (const tensor_argument& each : with_tensors_) {
+    const std::size_t k = each.index;
     const reason this_one = read_tensor(k, item, leader);
     // The caller treats these two apart from the rest, so they are not hidden behind another.
     if (why == reason::none || this_one == reason::subclass ||
@@ -172,27 +199,61 @@ reason item_reader::read(std::size_t item) {
     const kind& found = signature.arguments[k];
     one_dtype = one_dtype && (found.rank == kind::number || found.type == leader.scalar_type());
   }
-  // Then the number of dimensions cannot matter, and 0-d items share the others' launch.
-  for (const std::size_t k : with_tensors_) {
-    kind& found = signature.arguments[k];
+  for (tensor_argument& each : with_tensors_) {
+    kind& found = signature.arguments[each.index];
+    // Then the number of dimensions cannot matter, and 0-d items share the others' launch.
     if (one_dtype && found.form == kind::array && found.rank == kind::zero_dim) found.rank = kind::dimensioned;
+    const at::Tensor& tensor = call_.arguments[each.index].tensor(item);
+    each.is_array = found.form == kind::array;
+    each.zero_dim = tensor.dim() == 0;
+    each.keys = tensor.key_set();
+    each.type = tensor.dtype();
+    each.device = tensor.device();
+    each.element_bytes = tensor.element_size();
   }
   for (const std::size_t k : with_number_lists_) signature.arguments[k] = kind_of_number(k, item);
   return why;
 }
 
-void item_reader::add_footprints(std::size_t item, reason why, std::vector<footprint>& footprints) const {
-  for (const std::size_t k : with_tensors_) {
-    const parameter& declared = call_.op.parameters[k];
-    if (declared.has(is_raised | skips_call)) continue;
-    const kind& found = signature.arguments[k];
-    const u64 bytes = (found.form == kind::array ? elements : 1) * c10::elementSize(found.type);
-    const footprint touched =
-        why == reason::none
-            ? footprint{addresses[k], addresses[k] + bytes, static_cast<u32>(item), declared.has(is_written)}
-            : footprint_of(call_.arguments[k].tensor(item), item, declared.has(is_written));
-    if (touched.begin != touched.end) footprints.push_back(touched);
+[[gnu::flatten]] bool item_reader::read_alike(std::size_t item) {
+  if (!call_.python_subclasses.empty()) return false;
+  const at::Tensor* leader = nullptr;
+  for (const tensor_argument& last : with_tensors_) {
+    if (last.list == nullptr) continue;
+    prefetch_after(last.list + item, call_.items - item);
+    const at::Tensor& tensor = *last.list[item];
+    const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
+    if (impl.key_set() != last.keys || impl.dtype() != last.type || impl.device() != last.device ||
+        (impl.dim() == 0) != last.zero_dim || !fits_storage(impl, last.element_bytes) ||
+        (records_gradients_ && impl.autograd_meta() != nullptr && impl.requires_grad())) {
+      return false;
+    }
+    if (leader == nullptr) {
+      leader = &tensor;
+      if (!impl.is_non_overlapping_and_dense()) return false;
+      elements = impl.numel();
+    } else if (last.is_array && !same_layout(*leader, tensor)) {
+      return false;
+    }
+    const u64 address = addresses[last.index] = address_of(tensor, last.written);
+    if ((address & (last.element_bytes - 1)) != 0) return false;
   }
+  return std::ranges::all_of(with_number_lists_,
+                             [&](std::size_t k) { return kind_of_number(k, item) == signature.arguments[k]; });
+}
+
+footprint* item_reader::write_footprints(std::size_t item, reason why, footprint* next) const {
+  for (const tensor_argument& each : with_tensors_) {
+    if (why == reason::none) {
+      const u64 address = addresses[each.index];
+      *next = {address, address + (each.is_array ? elements : 1) * each.element_bytes, static_cast<u32>(item),
+               each.written};
+    } else {
+      *next = footprint_of(call_.arguments[each.index].tensor(item), item, each.written);
+    }
+    if (each.has_footprint && next->begin != next->end) ++next;
+  }
+  return next;
 }
 
 }  // namespace eachwise::detail::binding

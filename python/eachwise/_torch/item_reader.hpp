@@ -23,22 +23,41 @@ class item_reader {
   /// Describes the item in the members below. The addresses are valid only if it returns `none`.
   reason read(std::size_t item);
 
+  /// A faster `read`, for an item with the same signature and device as the last, which the engine took. Most items
+  /// are such. If this one may not be, it returns false.
+  bool read_alike(std::size_t item);
+
   item_signature signature;
   c10::Device device = c10::kCPU;
   i64 elements = 0;
-  std::vector<u64> addresses;  ///< by argument
+  by_argument<u64> addresses;
 
-  /// Adds the memory that the item just read touches.
-  void add_footprints(std::size_t item, reason why, std::vector<footprint>& footprints) const;
+  /// Writes the memory that the item just read touches, at most one footprint for each argument, and gives their end.
+  footprint* write_footprints(std::size_t item, reason why, footprint* next) const;
 
  private:
+  /// An argument with tensors, and what its tensor in the last item was like.
+  struct tensor_argument {
+    std::size_t index;
+    const at::Tensor* const* list;  ///< null if the items share one tensor
+    bool written;
+    bool has_footprint;
+    bool is_array = false;
+    bool zero_dim = false;
+    c10::DispatchKeySet keys = {};
+    caffe2::TypeMeta type = {};
+    c10::Device device = c10::kCPU;
+    u64 element_bytes = 0;
+  };
+
   reason read_tensor(std::size_t k, std::size_t item, const at::Tensor& leader);
   [[nodiscard]] reason why_not_plain(const at::Tensor& tensor) const;
   [[nodiscard]] kind kind_of_number(std::size_t k, std::size_t item) const;
 
   const list_call& call_;
-  std::vector<std::size_t> with_tensors_;
-  std::vector<std::size_t> with_number_lists_;
+  bool is_traced_;
+  by_argument<tensor_argument> with_tensors_;  // the leader first
+  by_argument<std::size_t> with_number_lists_;
   bool records_gradients_;
 };
 

@@ -33,12 +33,13 @@ py::object start(const py::tuple& args) {
 /// () -> (launches, compiles, cache loads, [(name, calls, {reason: items})])
 py::object counts(const py::tuple& /*args*/) {
   const engine::counters& engine_counts = engine::counted();
-  const py::list operations = list_of(all_operations(), [](const operation* op) {
+  const py::list operations = list_of(all_tallies(), [](const auto& named) {
+    const tally& counted = *named.second;
     py::dict items;
     for (std::size_t why = 0; why < std::size(reason_names); ++why) {
-      if (op->items[why] != 0) items[reason_names[why]] = op->items[why].load();
+      if (counted.items[why] != 0) items[reason_names[why]] = counted.items[why].load();
     }
-    return py::make_tuple(op->name, op->calls.load(), items);
+    return py::make_tuple(named.first, counted.calls.load(), items);
   });
   return py::make_tuple(engine_counts.launches.load(), engine_counts.compiles.load(), engine_counts.cache_loads.load(),
                         operations);
@@ -119,6 +120,8 @@ PyMethodDef methods[] = {EACHWISE_ROW(start),
                          EACHWISE_ROW(nvrtc_version),
                          EACHWISE_ROW(enable),
                          EACHWISE_ROW(disable),
+                         EACHWISE_ROW(traced_operation),
+                         EACHWISE_ROW(run_traced),
                          {}};
 #undef EACHWISE_ROW
 

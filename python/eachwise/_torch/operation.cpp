@@ -11,23 +11,8 @@ constexpr c10::ScalarType torch_dtypes[] = {c10::kBool,  c10::kByte,   c10::kCha
                                             c10::kInt,   c10::kLong,   c10::kHalf,         c10::kBFloat16,
                                             c10::kFloat, c10::kDouble, c10::kComplexFloat, c10::kComplexDouble};
 
-recipe make_recipe(const operation& op, const item_signature& signature, std::size_t item) {
-  for (const kind& argument : signature.arguments) {
-    if (argument.form > kind::option && !engine_dtype(argument.type)) return {};
-  }
-  std::optional<dtype> result;
-  if (op.has_per_tensor_op) {
-    result = engine_dtype(probe_result_dtype(op, signature, item));
-    if (!result) return {};
-  }
-  try {
-    formula f(op, signature, result);
-    op.rule(f);
-    return f.finish();
-  } catch (const engine::unsupported&) {
-    return {};
-  }
-}
+std::mutex tallies_mutex;
+auto* const tallies = new std::map<std::string, tally>;
 
 }  // namespace
 
@@ -50,15 +35,39 @@ bool lists_word(std::string_view words, std::string_view word) {
 
 bool parameter::is_called(std::string_view name) const { return lists_word(names, name); }
 
-const recipe& operation::recipe_for(const item_signature& signature, std::size_t item) {
-  {
-    const std::scoped_lock lock(mutex_);
-    if (const auto found = recipes_.find(signature); found != recipes_.end()) return found->second;
+recipe operation::make_recipe(const item_signature& signature, std::size_t item) const {
+  for (const kind& argument : signature.arguments) {
+    if (argument.form > kind::option && !engine_dtype(argument.type)) return {};
   }
-  // Outside the lock, since probing takes Python's.
-  recipe made = make_recipe(*this, signature, item);
-  const std::scoped_lock lock(mutex_);
-  return recipes_.emplace(signature, std::move(made)).first->second;
+  std::optional<dtype> result;
+  if (has_per_tensor_op) {
+    result = engine_dtype(probe_result_dtype(*this, signature, item));
+    if (!result) return {};
+  }
+  try {
+    formula f(*this, signature, result);
+    rule(f);
+    return f.finish();
+  } catch (const engine::unsupported&) {
+    return {};
+  }
+}
+
+void operation::run_in_pytorch(const list_call& call, std::size_t item, at::Tensor* results) const {
+  at::Tensor result = run_per_tensor(call, item);
+  if (results_an_item() != 0) *results = std::move(result);
+}
+
+tally& tally_for(const std::string& name) {
+  const std::scoped_lock lock(tallies_mutex);
+  return (*tallies)[name];
+}
+
+std::vector<std::pair<std::string, const tally*>> all_tallies() {
+  const std::scoped_lock lock(tallies_mutex);
+  std::vector<std::pair<std::string, const tally*>> all;
+  for (const auto& [name, counted] : *tallies) all.emplace_back(name, &counted);
+  return all;
 }
 
 const std::vector<operation*>& all_operations() {

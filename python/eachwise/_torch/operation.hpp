@@ -2,6 +2,7 @@
 #pragma once
 
 #include <c10/core/ScalarType.h>
+#include <c10/util/SmallVector.h>
 
 #include <atomic>
 #include <map>
@@ -10,13 +11,22 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <tuple>
 #include <vector>
 
 #include "program.hpp"
 
+namespace at {
+class Tensor;
+}
+
 namespace eachwise::detail::binding {
 
 using engine::dtype;
+
+/// Something for each argument of a call. Allocations are a good part of a short call's time.
+template <class T>
+using by_argument = c10::SmallVector<T, 4>;
 
 /// What may be passed for a parameter, and what is done with it.
 enum trait : unsigned {
@@ -63,33 +73,53 @@ struct kind {
   c10::ScalarType type = {};
   u8 special = ordinary;  ///< 1 + an index into the parameter's specials; or an option's value
 
-  auto operator<=>(const kind&) const = default;
+  bool operator==(const kind& other) const { return bit_cast<u32>(*this) == bit_cast<u32>(other); }
+  bool operator<(const kind& other) const { return bit_cast<u32>(*this) < bit_cast<u32>(other); }
 };
 
 struct item_signature {
-  std::vector<kind> arguments;
+  by_argument<kind> arguments;
   bool on_gpu = false;
   c10::ScalarType of_all_items = {};  ///< the promoted dtype of the whole list, for a total
 
-  auto operator<=>(const item_signature&) const = default;
+  c10::ScalarType default_float = {};  ///< which integers are promoted to
+
+  bool operator==(const item_signature&) const = default;
+  bool operator<(const item_signature& other) const {
+    return std::tie(on_gpu, of_all_items, default_float, arguments) <
+           std::tie(other.on_gpu, other.of_all_items, other.default_float, other.arguments);
+  }
 };
 
 struct recipe {
   std::unique_ptr<const engine::program> code;  ///< null if the engine cannot take these dtypes
   std::vector<c10::ScalarType> results;         ///< in the slots after the arguments'
   dtype arithmetic = {};
-  u64 stored_slots = 0;  ///< a bit each
+  u64 stored_slots = 0;   ///< a bit each
+  u64 value_results = 0;  ///< a bit for each result that is one value, and not shaped as its item
   bool needs_elements = false;
 };
 
 /// Why an item goes to PyTorch.
-enum class reason : u8 { none, broadcast, strided, sparse, subclass, conjugate, dtype, device, autograd, mode };
-inline constexpr const char* reason_names[] = {"none",      "broadcast", "strided", "sparse",   "subclass",
-                                               "conjugate", "dtype",     "device",  "autograd", "mode"};
+enum class reason : u8 {
+  none,
+  broadcast,
+  strided,
+  sparse,
+  subclass,
+  conjugate,
+  dtype,
+  device,
+  autograd,
+  mode,
+  overlap
+};
+inline constexpr const char* reason_names[] = {"none",  "broadcast", "strided",  "sparse", "subclass", "conjugate",
+                                               "dtype", "device",    "autograd", "mode",   "overlap"};
 
 constexpr unsigned bit(reason why) { return 1U << static_cast<int>(why); }
 
-enum class returns : u8 { nothing, tensor_each, value_each, values_in_all };
+enum class returns : u8 { nothing, tensor_each, value_each, values_in_all, as_traced };
 
 class formula;
 
@@ -105,15 +135,33 @@ struct definition {
   bool bumps_versions = true;  ///< PyTorch's optimizer and scaler kernels do not
 };
 
-class operation : public definition {
- public:
-  explicit operation(definition defined) : definition(std::move(defined)) {}
-
-  /// Raises what PyTorch's per-tensor op would raise for these dtypes, naming the item.
-  const recipe& recipe_for(const item_signature& signature, std::size_t item);
-
+/// What has run under one name. Never destroyed.
+struct tally {
   std::atomic<u64> calls{0};
   std::atomic<u64> items[std::size(reason_names)]{};  ///< by reason; `none` counts those that the engine took
+};
+tally& tally_for(const std::string& name);
+std::vector<std::pair<std::string, const tally*>> all_tallies();
+
+struct list_call;
+
+class operation : public definition {
+ public:
+  explicit operation(definition defined) : definition(std::move(defined)), counted(tally_for(name)) {}
+  virtual ~operation() = default;
+
+  /// Raises what PyTorch would raise for these dtypes, naming the item.
+  const recipe& recipe_for(const item_signature& signature, std::size_t item);
+
+  /// Has PyTorch do one item, and puts its results at `results`, call.items apart.
+  virtual void run_in_pytorch(const list_call& call, std::size_t item, at::Tensor* results) const;
+
+  [[nodiscard]] virtual std::size_t results_an_item() const { return results == returns::nothing ? 0 : 1; }
+
+  tally& counted;
+
+ protected:
+  [[nodiscard]] virtual recipe make_recipe(const item_signature& signature, std::size_t item) const;
 
  private:
   std::mutex mutex_;

@@ -1,6 +1,5 @@
 #include "per_tensor.hpp"
 
-#include <c10/core/impl/LocalDispatchKeySet.h>
 #include <torch/csrc/DynamicTypes.h>
 
 #include "python_objects.hpp"
@@ -42,10 +41,7 @@ py::object dtype_object(c10::ScalarType type) {
   return py::reinterpret_borrow<py::object>(reinterpret_cast<PyObject*>(torch::getTHPDtype(type)));
 }
 
-at::Tensor run_per_tensor(const list_call& call, std::size_t item) {
-  // Autocast leaves list ops alone, so it must not change the dtype of one odd item either.
-  const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
-  const py::gil_scoped_acquire gil;
+py::list item_objects(const list_call& call, std::size_t item) {
   py::list values;
   for (std::size_t k = 0; k < call.arguments.size(); ++k) {
     const argument& given = call.arguments[k];
@@ -62,15 +58,19 @@ at::Tensor run_per_tensor(const list_call& call, std::size_t item) {
       values.append(own(THPVariable_Wrap(given.tensor(item))));
     }
   }
+  return values;
+}
+
+at::Tensor run_per_tensor(const list_call& call, std::size_t item) {
+  const calling_pytorch scope;
+  const py::list values = item_objects(call, item);
   const py::object result =
       call_python("per_tensor", py::make_tuple(call.op.name, call.place(call.leader, item), values));
-  return call.op.results == returns::nothing || !THPVariable_Check(result.ptr()) ? at::Tensor()
-                                                                                 : THPVariable_Unpack(result.ptr());
+  return !THPVariable_Check(result.ptr()) ? at::Tensor() : THPVariable_Unpack(result.ptr());
 }
 
 c10::ScalarType probe_result_dtype(const operation& op, const item_signature& signature, std::size_t item) {
-  const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
-  const py::gil_scoped_acquire gil;
+  const calling_pytorch scope;
   py::list values;
   for (std::size_t k = 0; k < signature.arguments.size(); ++k) {
     const kind& argument = signature.arguments[k];

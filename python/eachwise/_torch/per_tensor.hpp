@@ -6,7 +6,6 @@
 
 namespace eachwise::detail::binding {
 
-/// The result is undefined for an operation that returns nothing.
 at::Tensor run_per_tensor(const list_call& call, std::size_t item);
 
 /// Runs the per-tensor op on stand-ins of one element.

@@ -19,43 +19,46 @@ bool is_watched() {
   return false;
 }
 
-namespace {
-
-py::object results_object(const operation& op, std::vector<at::Tensor>& results, const python_arguments& parsed) {
-  if (op.results == returns::nothing) return parsed.self();
-  py::object all = own(PyTuple_New(static_cast<Py_ssize_t>(results.size())));
-  for (std::size_t i = 0; i < results.size(); ++i)
-    PyTuple_SET_ITEM(all.ptr(), i, own(THPVariable_Wrap(std::move(results[i]))).release().ptr());
+py::object tensors_object(std::span<at::Tensor> tensors) {
+  py::object all = own(PyTuple_New(static_cast<Py_ssize_t>(tensors.size())));
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    PyTuple_SET_ITEM(all.ptr(), i, own(THPVariable_Wrap(std::move(tensors[i]))).release().ptr());
+  }
   return all;
 }
 
-outcome run_unlocked(list_call& call) {
+outcome run_from_python(list_call& call) {
+  if (call.hands_over == reason::none &&
+      (is_watched() || (call.op.differentiable && torch::autograd::ForwardADLevel::try_get_by_idx(0) != nullptr))) {
+    return {reason::mode, {}};
+  }
   const py::gil_scoped_release unlocked;
   return run(call);
 }
+
+namespace {
 
 PyObject* call_operation(PyObject* self, PyObject* const* values, Py_ssize_t positional, PyObject* keywords) {
   try {
     operation& op = *static_cast<operation*>(PyCapsule_GetPointer(self, nullptr));
     list_call call(op);
     const python_arguments parsed(call, values, positional, keywords);
-    outcome done;
-    if (is_watched() || (op.differentiable && torch::autograd::ForwardADLevel::try_get_by_idx(0) != nullptr)) {
-      done.declined = reason::mode;
-    } else {
-      call.declines_for =
-          bit(reason::autograd) | bit(reason::subclass) | (op.aten_name.empty() ? bit(reason::device) : 0);
-      done = run_unlocked(call);
-    }
+    call.declines_for =
+        bit(reason::autograd) | bit(reason::subclass) | (op.aten_name.empty() ? bit(reason::device) : 0);
+    outcome done = run_from_python(call);
     if (done.declined != reason::none) {
       const char* why = reason_names[static_cast<int>(done.declined)];
       py::object whole =
           call_python("whole_call", py::make_tuple(op.name, why, parsed.positional(), parsed.by_keyword()));
       if (whole.ptr() != Py_NotImplemented) return whole.release().ptr();
       call.declines_for = 0;
-      done = run_unlocked(call);
+      // An item that is written under autograd may make a later one need it too.
+      if (done.declined == reason::mode || (done.declined == reason::autograd && op.results == returns::nothing)) {
+        call.hands_over = done.declined;
+      }
+      done = run_from_python(call);
     }
-    return results_object(op, done.results, parsed).release().ptr();
+    return (op.results == returns::nothing ? parsed.self() : tensors_object(done.results)).inc_ref().ptr();
   } catch (...) {
     raise_in_python();
     return nullptr;

@@ -1,6 +1,7 @@
 // The Python side's shared pieces.
 #pragma once
 
+#include <c10/core/impl/LocalDispatchKeySet.h>
 #include <torch/csrc/autograd/python_variable.h>
 
 #include "call.hpp"
@@ -14,6 +15,26 @@ inline py::object own(PyObject* result) {
   raised.persist();
   throw std::move(raised);
 }
+
+/// Takes Python's lock. Autocast leaves list ops alone, so it must not change the dtype of one odd item either.
+struct calling_pytorch {
+  c10::impl::ExcludeDispatchKeyGuard no_autocast{c10::autocast_dispatch_keyset};
+  py::gil_scoped_acquire gil;
+};
+
+/// One item's tensors, numbers and options.
+py::list item_objects(const list_call& call, std::size_t item);
+
+py::object tensors_object(std::span<at::Tensor> tensors);
+
+/// `run`, without Python's lock; or declined, if something must see every op.
+outcome run_from_python(list_call& call);
+
+/// (name, [(parameter's name, whether it is written)], [whether each result may be stacked], script) -> operation
+py::object traced_operation(const py::tuple& args);
+
+/// (operation, all or nothing, inputs...) -> its results; or the reason why it was declined
+py::object run_traced(const py::tuple& args);
 
 /// Calls a function of eachwise._hand_over.
 py::object call_python(const char* function, const py::object& arguments);
@@ -50,7 +71,7 @@ class python_arguments {
   list_call& call_;
   std::size_t positional_;
   PyObject* keywords_;
-  std::vector<py::object> values_;
+  by_argument<py::object> values_;
   py::object self_;
 };
 

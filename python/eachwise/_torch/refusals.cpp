@@ -78,7 +78,7 @@ void settle_argument(list_call& call, std::size_t k) {
 }
 
 /// A list such as [1, 0.5] would otherwise need a program and a launch for each kind of number.
-void unify_numbers(const argument& leader, std::vector<c10::Scalar>& numbers) {
+void unify_numbers(const argument& leader, std::span<c10::Scalar> numbers) {
   if (std::ranges::none_of(numbers, [](const c10::Scalar& number) { return number.isFloatingPoint(); })) return;
   for (std::size_t i = 0; i < numbers.size(); ++i) {
     if (numbers[i].isIntegral(false) && c10::isFloatingType(leader.tensors[i]->scalar_type()))

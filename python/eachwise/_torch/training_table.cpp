@@ -24,7 +24,7 @@ class fused_step {
 
   /// An option in the precision that it came in, so that the host derives from it in double.
   expr precise(int k) { return f_.kind_of(k).form == kind::host ? f_.raw(k).to(dtype::float64) : f_[k]; }
-  expr rounded(expr x) { return x.to(engine::widened(f_.common)); }
+  [[nodiscard]] expr rounded(expr x) const { return x.to(engine::widened(f_.common)); }
   expr one_minus(int k) { return rounded(1 - precise(k)); }
 
   /// Unscaled, and stored that way; then turned for maximizing.
