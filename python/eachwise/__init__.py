@@ -4,8 +4,9 @@ from . import foreach
 from ._clip import clip_grad_norm_
 from ._enable import disable, enable, enabled
 from ._explain import explain
+from ._fuse import fuse
 from ._paths import get_include
 from ._stats import stats
 
 __version__ = "0.1.0"
-__all__ = ["clip_grad_norm_", "disable", "enable", "enabled", "explain", "foreach", "get_include", "stats"]
+__all__ = ["clip_grad_norm_", "disable", "enable", "enabled", "explain", "foreach", "fuse", "get_include", "stats"]

@@ -54,9 +54,11 @@ class Explanation:
 def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Explanation:
     """What `function(*args, **kwargs)` would do: its groups, their policies, bytes and generated source.
 
-    Nothing is compiled, launched or written. `function` is one of `eachwise.foreach`.
+    Nothing is compiled, launched or written. `function` is one of `eachwise.foreach`, or made by `eachwise.fuse`.
     """
-    if getattr(foreach, getattr(function, "__name__", ""), None) is not function:
-        raise TypeError(f"explain: function must be one of eachwise.foreach, not {function!r}")
+    if getattr(foreach, getattr(function, "__name__", ""), None) is not function and not hasattr(function, "_is_fused"):
+        raise TypeError(
+            f"explain: function must be one of eachwise.foreach, or made by eachwise.fuse, not {function!r}"
+        )
     groups, fallbacks = _binding.load().explain(lambda: function(*args, **kwargs))
     return Explanation([Group(*group[:4], [Pass(*each) for each in group[4]]) for group in groups], dict(fallbacks))  # type: ignore[call-arg]

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from . import enable_cases, list_cases, startup, timing
+from . import enable_cases, fuse_cases, list_cases, startup, timing
 from .case import Case
 from .rows import Row, Times, measure
 from .workloads import WORKLOADS, Workload
@@ -26,6 +26,7 @@ class Suite:
 
 _SUITES = {
     "lists": Suite(list_cases.CASES, [name for name in WORKLOADS if name != "one_small"], "bfloat16"),
+    "fuse": Suite(fuse_cases.CASES, ["resnet50", "lora448"], "float32"),
     "optimizers": Suite(enable_cases.OPTIMIZER_CASES, ["resnet50"], "float32"),
     "overloads": Suite(enable_cases.OVERLOAD_CASES, ["resnet50", "one_small"], "float32"),
 }
@@ -58,6 +59,7 @@ def _cells(row: Row, peer: str, times: Times) -> list[str]:
             number(times.eager_us),
         ),
         f"{times.eager_us / ours.eager_us:.2f}x",
+        f"{ours.first_call_s:.2f} s / {times.first_call_s:.2f} s",
     ]
 
 
@@ -76,6 +78,7 @@ def _print_table(rows: list[Row]) -> None:
         "share",
         "eager",
         "speed-up",
+        "first call",
     ]
     lines = [header, *(_cells(row, *peer) for row in rows for peer in row.peers.items())]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
@@ -85,6 +88,7 @@ def _print_table(rows: list[Row]) -> None:
         )
         print("  ".join(justify(cell, width) for justify, cell, width in zip(justified, line, widths, strict=True)))
     print("Times are microseconds a call. Share is the floor over the GPU time; speed-up is of the eager time.")
+    print("First call: ours / the peer's, with any compilation.")
 
 
 def run(options: argparse.Namespace) -> int:

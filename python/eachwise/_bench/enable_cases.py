@@ -12,6 +12,7 @@ from .case import Case, Inputs, assert_matches, flat
 from .workloads import Workload
 
 _OPTIMIZERS = "Adadelta Adafactor Adagrad Adam Adamax AdamW ASGD NAdam RAdam RMSprop Rprop SGD".split()
+_ONE_WAY = ["copy_", "max", "norm", "powsum", "zero_"]  # no list is both read and written
 _FUSED = ["Adagrad", "Adam", "AdamW", "SGD"]
 
 
@@ -57,7 +58,9 @@ def _overload(name: str, types: list[str], workload: Workload) -> Inputs:
         with _enable.enabled():
             assert_matches(run(), flat(expected), roundings=2)
 
-    return Inputs(run, {"torch": run}, check, (types.count("List[Tensor]") + 1) * workload.list_bytes)
+    return Inputs(
+        run, {"torch": run}, check, (types.count("List[Tensor]") + (name not in _ONE_WAY)) * workload.list_bytes
+    )
 
 
 def _unscale(workload: Workload) -> Inputs:

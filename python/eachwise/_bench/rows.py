@@ -1,9 +1,8 @@
 """Checks and times one case on one workload."""
 
-import contextlib
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
@@ -37,10 +36,16 @@ class Row:
         return self.floor_us / (self.eachwise.gpu_us or self.eachwise.eager_us)
 
 
-def _time(runs: Sequence[Run], device: torch.device, in_graph: bool) -> Times:
+def _seconds(run: Run, device: torch.device) -> float:
+    timing.synchronize(device)
     started = time.perf_counter()
-    runs[0]()
-    first_call = time.perf_counter() - started
+    run()
+    timing.synchronize(device)
+    return time.perf_counter() - started
+
+
+def _time(runs: Sequence[Run], device: torch.device, in_graph: bool) -> Times:
+    first_call = _seconds(runs[0], device)
     eager, host = timing.eager_and_host_time(runs, device)
     # A graph of very many launches is slow to build, and gains nothing from more calls.
     gpu = timing.gpu_time(runs, least_calls=20 if host < 1000 else 1) if in_graph else None
@@ -57,10 +62,10 @@ def _extra_bytes(run: Run) -> int:
 def measure(op: str, case: Case, workload: Workload, ceiling: float, slow_peers: bool) -> Row:
     device = workload.device
     on_gpu = device.type == "cuda"
+    with case.around_ours():
+        first_call = _seconds(case.inputs(replace(workload)).ours, device)
     sets = [case.inputs(workload)]
-    started = time.perf_counter()
     sets[0].check()
-    checked_in = time.perf_counter() - started
     if on_gpu:
         # Enough sets to exceed four times the L2 cache, so that no call finds its inputs there.
         wanted = 4 * torch.cuda.get_device_properties(device).L2_cache_size
@@ -68,10 +73,10 @@ def measure(op: str, case: Case, workload: Workload, ceiling: float, slow_peers:
             sets.append(case.inputs(workload))
 
     in_graph = on_gpu and case.can_be_captured
-    with case.around_ours() if on_gpu else contextlib.nullcontext():
+    with case.around_ours():
         ours = _time([each.ours for each in sets], device, in_graph)
         extra = _extra_bytes(sets[0].ours) if on_gpu else None
-    ours.first_call_s = checked_in
+    ours.first_call_s = first_call
     peers = {
         name: _time([each.peers[name] for each in sets], device, in_graph)
         for name in sets[0].peers
