@@ -110,6 +110,10 @@ class runtime_launcher final : public launcher {
   }
 };
 
+template <class Signature>
+inline constexpr int single_item_bytes =
+    sizeof(table_header) + sizeof(extent) + Signature::bytes_before(Signature::inputs + Signature::outputs);
+
 /// The tables that a call's kernels are compiled for: all but the single one for lists, the smallest that fits
 /// otherwise.
 template <class Signature, class F>
@@ -120,9 +124,7 @@ constexpr table_format format_for(bool list) {
       "eachwise: the functor and the iterators do not fit in a kernel's parameters: pass large data by pointer");
   constexpr int functor_bytes = sizeof(F) + alignof(F);
   if (list) return {1, table_classes - 1, functor_bytes};
-  const int only = sizeof(table_header) + sizeof(extent) + sources <= single_table_bytes ? 0
-                   : sources < 1024                                                      ? 1
-                                                                                         : table_classes - 1;
+  const int only = single_item_bytes<Signature> <= single_table_bytes ? 0 : sources < 1024 ? 1 : table_classes - 1;
   return {only, only, functor_bytes};
 }
 
@@ -132,7 +134,9 @@ const void* with_table(int size_class, const Find& find) {
   if constexpr (Class < Kernels::format.largest_class) {
     if (size_class > Class) return with_table<Kernels, Class + 1>(size_class, find);
   }
-  return find(type_tag<tile_table<table_bytes(Class, Kernels::format.functor_bytes)>>{});
+  // A single item's table has no slack, so that the functor after it shares a line of the constant cache.
+  constexpr int bytes = Class == 0 ? Kernels::item_bytes : table_bytes(Class, Kernels::format.functor_bytes);
+  return find(type_tag<tile_table<bytes>>{});
 }
 
 template <class F>
@@ -147,6 +151,7 @@ struct tile_kernels {
       with_cost_of<unmarked_t<F>>(workload_of<F>(typename Signature::ins{}, typename Signature::outs{}, List));
   static constexpr variant_set variants = variants_for(load, OwnPolicy, Arch);
   static constexpr table_format format = format_for<Signature, F>(List);
+  static constexpr int item_bytes = single_item_bytes<Signature>;
 
   template <int I = 0>
   static const void* find(int index, int size_class) {
@@ -183,6 +188,7 @@ struct tile_kernels {
 template <class Signature, bool List>
 struct item_kernels {
   static constexpr table_format format = format_for<Signature, identity_fn>(List);
+  static constexpr int item_bytes = single_item_bytes<Signature>;
 
   static const void* find(int /*index*/, int size_class) {
     return with_table<item_kernels>(size_class, []<class Table>(type_tag<Table>) {

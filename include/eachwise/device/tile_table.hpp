@@ -8,7 +8,7 @@
 //   u32 first_tile[items+1] prefix sums of the items' tile counts
 //   record[items]           an extent, then the sources that differ between items
 //
-// A table of `single_table_bytes` holds one item: its extent and sources follow the header, each 8-aligned.
+// A table of up to `single_table_bytes` holds one item: its extent and sources follow the header, each 8-aligned.
 #pragma once
 
 #include "language.hpp"
@@ -74,7 +74,7 @@ struct tile_position {
   u32 tile;  ///< within the item
 };
 
-/// Reads a table. `Single` is for one of single_table_bytes.
+/// Reads a table. `Single` is for one of up to single_table_bytes.
 template <bool Single>
 struct table_reader {
   const table_header& header;
@@ -117,7 +117,7 @@ struct table_reader {
 
 template <int Bytes>
 struct tile_table {
-  static constexpr bool single = Bytes == single_table_bytes;
+  static constexpr bool single = Bytes <= single_table_bytes;
   table_header header;
   u64 rest[(Bytes - sizeof(table_header)) / 8];
 };

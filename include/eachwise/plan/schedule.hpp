@@ -70,6 +70,8 @@ class schedule {
     }
 
     if (variant_.load == load_method::table) threads_ = lookup_threads;
+    // A release takes as long as the start of a block, and that is what bounds a large fill.
+    releases_ = load.input_bytes != 0 || load.list || variant_.vectors == 1;
     if (reduces_) fit_reduction(elements, lane_elements);
     count_tiles(lane_elements);
   }
@@ -120,7 +122,7 @@ class schedule {
  private:
   void start(launcher& kernels, table_header& table, int size_class) const {
     table.steps = steps_;
-    table.first_releasing_tile = last_wave_of(table.tiles);
+    table.first_releasing_tile = releases_ ? last_wave_of(table.tiles) : ~u32{0};
     const u32 warps = reduces_ ? table.tiles * (threads_ / 32) : table.tiles;
     kernels.start({variant_, size_class, &table, warps, threads_, 0, dependent_});
   }
@@ -128,7 +130,6 @@ class schedule {
   /// The next kernel starts once every block has released it or ended, so releasing from an earlier wave only costs.
   [[nodiscard]] u32 last_wave_of(u32 tiles) const {
     const u32 wave = gpu_.multiprocessors * row_for(gpu_.arch).threads_per_sm / (reduces_ ? threads_ : 32);
-    if (knob[0] != 0) return knob[0] == 1 ? 0 : tiles;
     return tiles > wave ? tiles - wave : 0;
   }
 
@@ -165,6 +166,7 @@ class schedule {
   card gpu_;
   bool reduces_;
   bool dependent_;
+  bool releases_ = true;
   u32 threads_;
   u32 steps_ = 1;
   u64 tiles_ = 0;

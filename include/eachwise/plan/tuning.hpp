@@ -23,8 +23,6 @@ std::basic_ostream<Char, Traits>& operator<<(std::basic_ostream<Char, Traits>& s
 
 namespace detail {
 
-inline int knob[8] = {};  // TEMPORARY
-
 inline void check_policy(const char* function, const policy& p) {
   const auto refuse = [&](const char* rule) { fail(function, ": ", to_string(p), " is invalid: ", rule); };
   if (p.threads < 32 || p.threads > 1024 || p.threads % 32 != 0) refuse("threads must be a multiple of 32, up to 1024");
@@ -94,7 +92,7 @@ struct workload {
   [[nodiscard]] constexpr int vectors_for(const tuning_row& row, int vector_bytes) const {
     const int elements = lane_elements(vector_bytes);
     const int bytes = elements * input_bytes;
-    if (bytes == 0) return 2;
+    if (bytes == 0) return list ? 2 : 4;
     // A reduction has no stores in flight, and a thread that is computing has no loads.
     const int wanted = row.bytes_in_flight * (reduces ? 4 : costly ? 2 : 1);
     // Two wide elements and a short store are too little work for a thread.
@@ -137,7 +135,8 @@ inline policy pick_policy(const card& gpu, int built_for, const workload& load, 
   policy p;
   p.vector_bytes = built_for >= 100 ? row.vector_bytes : 16;
   const u64 lanes = elements / load.lane_elements(p.vector_bytes);
-  const bool waves = lanes > u64{1} * gpu.multiprocessors * row.threads_per_sm;
+  const u64 wave = u64{1} * gpu.multiprocessors * row.threads_per_sm;
+  const bool waves = lanes > (load.input_bytes == 0 ? wave / 2 : wave);
   const bool deep = load.list || load.reduces || (waves && load.vectors_for(row, p.vector_bytes) > 1);
   p.vectors = deep ? load.most_vectors(p.vector_bytes) : 1;
   p.persistent = !load.reduces && items >= fewest_items_for_persistence && elements / items < 4096;
@@ -148,7 +147,7 @@ inline policy pick_policy(const card& gpu, int built_for, const workload& load, 
     if (idle_multiprocessors || (waves && load.input_bytes != 0 && thread_bytes >= 2 * p.vector_bytes)) p.threads = 128;
   }
   p.dependent_launch = built_for >= 90;
-  if (knob[4] == 0 && table_is_faster(gpu, load, elements)) p.load = load_method::table;
+  if (table_is_faster(gpu, load, elements)) p.load = load_method::table;
   return p;
 }
 

@@ -1,0 +1,37 @@
+find_package(CUDAToolkit REQUIRED)
+
+set(EACHWISE_BENCH_CCCL "" CACHE PATH "A second CCCL to time beside the toolkit's: the folder that holds cub/")
+option(EACHWISE_BENCH_SWEEP "Compile every variant of each kernel, which --sweep needs" OFF)
+
+set(CMAKE_CUDA_RUNTIME_LIBRARY Shared)
+set(rows_with_cub activations babelstream binary clamp copy_fill irregular reductions)
+set(rows ${rows_with_cub} lists packed unary)
+foreach(list IN ITEMS rows rows_with_cub)
+  list(TRANSFORM ${list} REPLACE "(.+)" "rows/\\1.cu")
+endforeach()
+
+add_executable(eachwise_bench main.cpp catalog.cpp check.cu operand_sets.cu options.cpp report.cpp timing.cpp
+                              workloads.cpp ${rows})
+target_link_libraries(eachwise_bench PRIVATE eachwise::eachwise CUDA::cudart)
+target_compile_features(eachwise_bench PRIVATE cuda_std_20)
+target_compile_definitions(
+  eachwise_bench PRIVATE $<$<BOOL:${EACHWISE_BENCH_SWEEP}>:BENCH_SWEEP>
+                         BENCH_MODEL_SHAPES="${PROJECT_SOURCE_DIR}/python/eachwise/_bench/model_shapes.json")
+# Nothing refers to the CUB libraries: they add their rows as they are loaded.
+target_link_options(eachwise_bench PRIVATE LINKER:--no-as-needed)
+
+# Two versions of CCCL define the same names, so each is hidden in a shared library of its own.
+function(add_cub name)
+  add_library(${name} SHARED ${rows_with_cub})
+  set_target_properties(${name} PROPERTIES CUDA_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
+  target_compile_definitions(${name} PRIVATE BENCH_CUB)
+  target_compile_features(${name} PRIVATE cuda_std_20)
+  target_include_directories(${name} BEFORE PRIVATE ${ARGN})
+  target_link_libraries(${name} PRIVATE eachwise::eachwise)
+  target_link_libraries(eachwise_bench PRIVATE ${name})
+endfunction()
+
+add_cub(eachwise_bench_toolkit_cub)
+if(EACHWISE_BENCH_CCCL)
+  add_cub(eachwise_bench_second_cub ${EACHWISE_BENCH_CCCL})
+endif()
