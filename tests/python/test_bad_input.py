@@ -56,7 +56,7 @@ BAD_CALLS = {
     "bool_neg": ("neg_", lambda d: (three(d, whole(3, 4).bool()),), r"self\[2\].*bool"),
     "negative_power": ("pow_", lambda d: (three(d, whole(3, 4)), -1), r"self\[2\].*negative"),
     "power_overflows": ("pow_", lambda d: (three(d, whole(3, 4)), 2**32), r"self\[2\].*overflow"),
-    "bound_overflows": ("clamp_max_", lambda d: (three(d, whole(3, 4)), 2**40), r"self\[2\].*overflow"),
+    "bound_overflows": ("clamp_max_", lambda d: (three(d, whole(3, 4)), -(2**40)), r"self\[2\].*overflow"),
     "expanded": ("add_", lambda d: (three(d, torch.ones(4, device=d).expand(3, 4)), 1), r"self\[2\].*one memory"),
     "partial_overlap": ("add_", overlapping, r"self\[2\] partly overlaps other\[2\]"),
     "inference": ("add_", lambda d: (three(d, inference_tensor(d)), 1), r"self\[2\] is an inference tensor"),

@@ -28,6 +28,8 @@ def samples(name, dtype, device, **options):
     op = database()[name]
     options = {"num_input_tensors": [7], "allow_higher_dtype_scalars": True, **options}
     for sample in op.sample_inputs(device, dtype, **options):
+        if isinstance(sample.kwargs.get("value"), list | torch.Tensor):  # as torch._foreach_addcmul names them
+            sample.kwargs["scalars"] = sample.kwargs.pop("value")
         yield (sample.input, *sample.args), sample.kwargs
 
 
@@ -87,7 +89,7 @@ def test_noncontiguous_samples(name, device):
 
 
 def test_the_database_is_covered():
-    assert set(database()) - {"clone", "powsum"} == set(NAMES)
+    assert set(database()) - {"clone", "powsum", "mm"} == set(NAMES)  # some come with later versions of torch
 
 
 def test_error_inputs(device, foreach):
