@@ -91,6 +91,7 @@ void transform_each(const Where& place, const Sizes& sizes, const detail::in_arg
                     const detail::out_arguments<Out...>& outputs, F f) {
   const detail::call_names names{"transform_each", sizeof...(In), true};
   const std::vector<long long> lengths = detail::read_sizes(names.function, sizes);
+  if (lengths.empty()) detail::fail(names.function, ": sizes is empty, but a list must have at least one item");
   const auto ins = detail::all_list_sources<false>(names, lengths.size(), inputs.all);
   const auto outs = detail::all_list_sources<true>(names, lengths.size(), outputs.all);
   detail::run_transform<true>(names, detail::target_of(names.function, place), lengths, f, ins, outs);

@@ -34,7 +34,6 @@ TEST(TransformEach, SkipsEmptyItems) {
   check_add_in_place(items, 10);
   items[1000] = {777, 0, 1000};
   check_add_in_place(items, 2000);
-  check_add_in_place({}, 10);
 }
 
 // Through every size of table, and into a second launch.

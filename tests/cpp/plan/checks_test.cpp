@@ -56,6 +56,7 @@ TEST_F(BadInput, Overlaps) {
 }
 
 TEST_F(BadInput, Lists) {
+  EXPECT_EQ(add_each({}, {}, {}), "transform_each: sizes is empty, but a list must have at least one item");
   EXPECT_EQ(add_each({5, 5}, {a, b}, {c}), "transform_each: input 1 has 1 items, but sizes has 2");
   constexpr std::size_t too_many = 1'000'001;
   EXPECT_EQ(
