@@ -1,9 +1,10 @@
 import random
 
-import eachwise as ew
 import hypothesis
 import pytest
 import torch
+
+import eachwise as ew
 from harness import Stock, serving
 
 hypothesis.settings.register_profile(

@@ -8,9 +8,10 @@ import types
 from collections import Counter
 from pathlib import Path
 
-import eachwise as ew
 import pytest
 import torch
+
+import eachwise as ew
 from eachwise import _enable
 
 ROOT = Path(__file__).parents[2]

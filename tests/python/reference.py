@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+
 from harness import HALVES, cloned
 
 SYNONYMS = {"maximum": "clamp_min", "minimum": "clamp_max"}

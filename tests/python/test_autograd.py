@@ -1,9 +1,10 @@
 """Gradients, version counters and inference mode."""
 
-import eachwise as ew
 import pytest
 import torch
 import torch.autograd.forward_ad as forward
+
+import eachwise as ew
 from harness import cloned, counting, make, make_list
 from reference import assert_same, loop
 

@@ -3,9 +3,10 @@
 import itertools
 import time
 
-import eachwise as ew
 import pytest
 import torch
+
+import eachwise as ew
 from harness import cloned, make, make_list
 from reference import assert_same
 

@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
+
 from eachwise import _build
 from harness import python_environment
 

@@ -3,8 +3,9 @@
 import re
 import runpy
 
-import eachwise as ew
 import pytest
+
+import eachwise as ew
 from harness import ROOT
 
 

@@ -7,10 +7,11 @@ import subprocess
 import sys
 import traceback
 
-import eachwise as ew
 import pytest
 import torch
 import torch.distributed as dist
+
+import eachwise as ew
 from harness import counting, make, python_environment, serving, with_gradients
 
 CHECKS = {}
@@ -128,6 +129,32 @@ def clipping_by_value(world):
     with serving():
         torch.nn.utils.clip_grad_value_(with_gradients([gradient]), 1.0)
     assert_wholes([gradient], [whole.clamp(-1, 1)])
+
+
+@check
+def fused_functions_run_on_the_shards(world):
+    def rule(x, y, rate):
+        x -= rate * y * x.norm() / (y - y.mean()).abs().max().clamp(min=0.1)
+        return x * y, x.sum(), x.min(), (x > 0).all(), x.norm(3), x.norm(math.inf)
+
+    xs, ys = (world.wholes((5, 3), (1,), (8,), (4, 6)) for _ in range(2))
+    layouts = [(), (), (world.line, [world.replicate]), (world.grid, [world.replicate, world.shard(1)])]
+    sharded, others = (
+        [world.spread(x, *layout) for x, layout in zip(wholes, layouts, strict=True)] for wholes in (xs, ys)
+    )
+    with counting() as counted:
+        products, *reductions = ew.fuse(rule)(sharded[:3], others[:3], 0.1)
+        ew.fuse(rule)(sharded[3], others[3], 0.1)
+    assert counted.fallbacks == {}
+    wanted = [rule(x, y, 0.1) for x, y in zip(xs, ys, strict=True)]
+    assert_wholes([*sharded, *products], [*xs, *(each[0] for each in wanted[:3])])
+    assert_wholes(reductions, [torch.stack([each[k] for each in wanted[:3]]) for k in range(1, 6)])
+
+
+@check
+def fused_functions_redistribute_other_placements(world):
+    x, y = world.wholes((4, 4), (4, 4))
+    assert_wholes(ew.fuse(torch.add)([world.spread(x)], [world.spread(y, placements=[world.shard(1)])]), [x + y])
 
 
 def run_rank(device, rank, ranks, folder):

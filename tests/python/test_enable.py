@@ -2,12 +2,13 @@
 
 import warnings
 
-import eachwise as ew
 import pytest
 import torch
+from torch.nn import utils
+
+import eachwise as ew
 from eachwise import _binding, _enable
 from harness import counting, serving, with_gradients
-from torch.nn import utils
 
 CLIPPING = ["clip_grad_norm_", "clip_grad_value_", "get_total_norm", "clip_grads_with_norm_"]
 

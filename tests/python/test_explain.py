@@ -1,8 +1,9 @@
 """What ew.explain and ew.stats report."""
 
-import eachwise as ew
 import pytest
 import torch
+
+import eachwise as ew
 from harness import cloned, counting, make, make_list
 from reference import assert_same
 

@@ -2,9 +2,10 @@
 
 import re
 
-import eachwise as ew
 import pytest
 import torch
+
+import eachwise as ew
 from eachwise import _binding
 from harness import HALVES, make_list, name_of, needs_nvrtc
 

@@ -5,8 +5,9 @@ import os
 import sys
 from pathlib import Path
 
-import eachwise as ew
 import pytest
+
+import eachwise as ew
 from eachwise import _build
 from harness import ROOT, run
 

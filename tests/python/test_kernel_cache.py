@@ -3,9 +3,10 @@
 import resource
 import stat
 
-import eachwise as ew
 import pytest
 import torch
+
+import eachwise as ew
 from eachwise import _binding, _paths
 from harness import counting, needs_nvrtc
 

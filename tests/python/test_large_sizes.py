@@ -1,8 +1,9 @@
 """Sizes and offsets beyond 32 bits."""
 
-import eachwise as ew
 import pytest
 import torch
+
+import eachwise as ew
 
 
 def require_memory(gibibytes):

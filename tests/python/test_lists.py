@@ -2,10 +2,11 @@
 
 import math
 
-import eachwise as ew
 import numpy as np
 import pytest
 import torch
+
+import eachwise as ew
 from harness import cloned, counting, make, make_list, name_of, with_gradients
 from reference import assert_same, check_call, loop
 

@@ -5,6 +5,7 @@ import re
 
 import pytest
 import torch
+
 from eachwise import _build, _paths
 from harness import ROOT, needs_nvrtc, run, run_python
 

@@ -1,15 +1,16 @@
 """Whatever overrides PyTorch's ops still sees them."""
 
-import eachwise as ew
 import pytest
 import torch
-from harness import counting, make, make_list
-from reference import assert_same, loop
 from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
+
+import eachwise as ew
+from harness import counting, make, make_list
+from reference import assert_same, loop
 
 
 class Tagged(torch.Tensor):

@@ -3,9 +3,10 @@
 import itertools
 import math
 
-import eachwise as ew
 import pytest
 import torch
+
+import eachwise as ew
 from harness import COMPLEX, DTYPES, FLOATS, HALVES, RAGGED, counting, make, make_list, name_of
 from reference import assert_same, check_call, loop
 

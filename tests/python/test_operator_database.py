@@ -2,9 +2,10 @@
 
 import functools
 
-import eachwise as ew
 import pytest
 import torch
+
+import eachwise as ew
 from harness import COMPLEX, DTYPES, HALVES, Stock, cloned, counting, name_of, profiled_kernels, serving
 from reference import ERRORS, check_call
 

@@ -2,12 +2,13 @@
 
 import math
 
-import eachwise as ew
 import pytest
 import torch
-from harness import Stock, serving
 from hypothesis import given, settings
 from hypothesis import strategies as st
+
+import eachwise as ew
+from harness import Stock, serving
 from reference import assert_same, loop
 
 DTYPES = [torch.bfloat16, torch.float32, torch.int32]

@@ -2,9 +2,10 @@
 
 import math
 
-import eachwise as ew
 import pytest
 import torch
+
+import eachwise as ew
 from harness import COMPLEX, DTYPES, FLOATS, counting, make, make_list, name_of
 from reference import assert_same, check_call
 

@@ -7,9 +7,10 @@ import math
 
 import pytest
 import torch
+from torch import optim
+
 from harness import FLOATS, HALVES, cloned, counting, make_list, name_of, serving, with_gradients
 from reference import assert_same
-from torch import optim
 
 SHAPES = [(5, 3), (1031,), (1,), (2, 3, 7)]
 
@@ -47,6 +48,12 @@ CASES = [
 FUSED_CASES = CASES[len(FOREACH) :]
 
 
+@pytest.fixture(autouse=True)
+def _adagrad_on_any_device(monkeypatch):
+    """torch 2.11 has the fused Adagrad operator for CUDA, but its optimizer refuses to call it."""
+    monkeypatch.setattr(inspect.getmodule(optim.Adagrad), "_device_dtype_check_for_fused", lambda *_, **__: None)
+
+
 def state_of(optimizer):
     parameters = optimizer.param_groups[0]["params"]
     kept = [value for p in parameters for value in optimizer.state[p].values() if isinstance(value, torch.Tensor)]
@@ -69,11 +76,12 @@ def train(kind, options, device, dtype=torch.float32, scaled=False, steps=20):
     return [*state_of(optimizer), *(p.grad for p in parameters), torch.tensor(scaler.get_scale())]
 
 
-def check_against_stock(kind, options, *args, stock_options=None, ulps=32, **more):
-    wanted = train(kind, stock_options or options, *args, **more)
+def check_against_stock(kind, options, device, *args, stock_options=None, ulps=32, **more):
+    stock_device = "cpu" if kind is optim.Adagrad and "fused" in options else device
+    wanted = train(kind, stock_options or options, stock_device, *args, **more)
     with serving(), counting() as counted:
-        results = train(kind, options, *args, **more)
-    assert_same(results, wanted, ulps=ulps, scale=4)
+        results = train(kind, options, device, *args, **more)
+    assert_same([x.cpu() for x in results], [x.cpu() for x in wanted], ulps=ulps, scale=4)
     assert counted.calls > 0
     assert set(counted.fallbacks) == ({"broadcast"} if kind is optim.Adafactor else set())  # rows against columns
 
@@ -105,17 +113,17 @@ def test_fused_in_double(kind, options, device):
 def test_a_fused_step_in_16_bits_rounds_once(kind, options, dtype, device):
     values, gradients = make_list(dtype, device, SHAPES), make_list(dtype, device, SHAPES)
 
-    def step(dtype, context):
+    def step(dtype, fused):
         parameters = with_gradients([g.to(dtype, copy=True) for g in gradients])
         for parameter, value in zip(parameters, values, strict=True):
             parameter.data.copy_(value)
-        optimizer = kind(parameters, lr=0.25, **options)
-        with context:
+        optimizer = kind(parameters, lr=0.25, **{**options, "fused": fused})
+        with serving() if fused else contextlib.nullcontext():
             optimizer.step()
         return state_of(optimizer)
 
-    results, precise = step(dtype, serving()), step(torch.float32, contextlib.nullcontext())
-    assert_same(results, [x.to(like.dtype) for x, like in zip(precise, results, strict=True)], ulps=8, scale=4)
+    results, precise = step(dtype, fused=True), step(torch.float32, fused=False)
+    assert_same(results, [x.to(like) for x, like in zip(precise, results, strict=True)], ulps=8, scale=4)
 
 
 @pytest.mark.parametrize("kind", [optim.Adam, optim.AdamW, optim.SGD, optim.Adagrad])
@@ -127,7 +135,6 @@ def test_a_tensor_as_learning_rate(kind, device):
 
 @pytest.mark.parametrize("kind", [optim.Adam, optim.NAdam, optim.RAdam, optim.ASGD, optim.Adamax, optim.Rprop])
 def test_capturable(kind, gpu):
-    # These compute 1 - beta ** step in float, where the last bit of pow is worth 1,000 of the result's.
     check_against_stock(kind, {"foreach": True, "capturable": True}, gpu, ulps=64)
 
 

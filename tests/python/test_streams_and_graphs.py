@@ -2,9 +2,10 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
-import eachwise as ew
 import pytest
 import torch
+
+import eachwise as ew
 from harness import cloned, counting, make, make_list, no_synchronization, run_python, with_gradients
 from reference import assert_same, loop
 

@@ -2,9 +2,10 @@
 
 import bisect
 
-import eachwise as ew
 import pytest
 import torch
+
+import eachwise as ew
 from harness import counting, name_of
 
 LONGEST = 4200

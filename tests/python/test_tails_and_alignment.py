@@ -1,8 +1,9 @@
 """Views into one buffer, at every offset and with every tail. The elements around them must stay as they were."""
 
-import eachwise as ew
 import pytest
 import torch
+
+import eachwise as ew
 from harness import counting, make, name_of
 from reference import assert_same, loop
 
