@@ -13,7 +13,6 @@ endforeach()
 add_executable(eachwise_bench main.cpp catalog.cpp check.cu operand_sets.cu options.cpp report.cpp timing.cpp
                               workloads.cpp ${rows})
 target_link_libraries(eachwise_bench PRIVATE eachwise::eachwise CUDA::cudart)
-target_compile_features(eachwise_bench PRIVATE cuda_std_20)
 target_compile_definitions(
   eachwise_bench PRIVATE $<$<BOOL:${EACHWISE_BENCH_SWEEP}>:BENCH_SWEEP>
                          BENCH_MODEL_SHAPES="${PROJECT_SOURCE_DIR}/python/eachwise/_bench/model_shapes.json")
@@ -25,7 +24,6 @@ function(add_cub name)
   add_library(${name} SHARED ${rows_with_cub})
   set_target_properties(${name} PROPERTIES CUDA_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
   target_compile_definitions(${name} PRIVATE BENCH_CUB)
-  target_compile_features(${name} PRIVATE cuda_std_20)
   target_include_directories(${name} BEFORE PRIVATE ${ARGN})
   target_link_libraries(${name} PRIVATE eachwise::eachwise)
   target_link_libraries(eachwise_bench PRIVATE ${name})
