@@ -16,6 +16,7 @@ cpp_files = $(shell find bench examples include python/eachwise/_torch src tests
 
 .PHONY: demo bench library test test-cpp test-python test-newest-torch format lint
 .NOTPARALLEL:
+MAKEFLAGS += --no-print-directory
 
 demo: library
 	@$(call with,run) "$$python" -m eachwise bench --workload resnet50

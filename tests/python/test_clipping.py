@@ -4,12 +4,12 @@ import math
 
 import pytest
 import torch
-from harness import FLOATS, cloned, counting, make, make_list, name_of, no_synchronization, with_gradients
-from reference import assert_same
 from torch.nn import utils
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import eachwise as ew
+from harness import FLOATS, cloned, counting, make, make_list, name_of, no_synchronization, with_gradients
+from reference import assert_same
 
 
 @pytest.fixture(params=["direct", "enabled"])
