@@ -75,7 +75,7 @@ table_format format_for(const context& where) {
   return format;
 }
 
-u64 elements_of(const job& work) { return std::accumulate(work.sizes.begin(), work.sizes.end(), u64{0}); }
+u64 elements_of(const job& work) { return std::accumulate(work.sizes.begin(), work.sizes.end(), i64{0}); }
 
 }  // namespace
 

@@ -43,6 +43,7 @@ class splitter {
     // Element passes come first, since they say which values the item passes must carry; those go last to first for
     // the same reason.
     std::vector<pass> over_elements;
+    over_elements.reserve(element_passes_);
     std::vector<store> pending;
     std::ranges::copy_if(g_.stores(), std::back_inserter(pending),
                          [](const store& s) { return s.kind != target::cell; });

@@ -11,7 +11,7 @@ namespace eachwise::detail::engine {
 struct symbol {
   void* address;
   template <class Function>
-  operator Function*() const {  // NOLINT(google-explicit-constructor)
+  operator Function*() const {  // NOLINT(misc-explicit-constructor)
     return reinterpret_cast<Function*>(address);
   }
 };

@@ -18,29 +18,24 @@ class sorted_call {
   /// Gives the reason to decline the whole call, if there is one.
   reason sort_items() {
     const workspace<footprint> footprints(writes_ ? call_.items * call_.arguments.size() : 0);
-    footprint* footprints_end = footprints.data();
-    reason why = reason::none;
-    for (std::size_t item = 0; item < call_.items; ++item) {
-      if (item > 0 && why == reason::none && reader_.read_alike(item)) {
-        if (has_number_lists_ || current_->how.needs_elements) check_values(current_->how, item, false);
-        current_->add(reader_, item);
-      } else if (why = reader_.read(item); why == reason::none) {
-        why = call_.hands_over != reason::none ? call_.hands_over : join_group(item);
+    footprints_end_ = footprints.data();
+    for (std::size_t item = 0; item < call_.items;) {
+      reason why = reader_.read(item);
+      if (why == reason::none) why = call_.hands_over != reason::none ? call_.hands_over : find_group(item);
+      if (why == reason::none) {
+        item = take_run(item);
+      } else if (!call_.op.has_per_tensor_op || (call_.declines_for & bit(why)) != 0) {
+        return why;
+      } else {
+        hand_over(item++, why);
       }
-      if (why != reason::none) {
-        if (!call_.op.has_per_tensor_op || (call_.declines_for & bit(why)) != 0) return why;
-        if (!is_traced_) check_handed_over(call_, item, why);
-        if (why != reason::subclass) check_values(call_.op.recipe_for(reader_.signature, item), item, true);
-        handed_over_.emplace_back(item, why);
-      }
-      if (writes_) footprints_end = reader_.write_footprints(item, why, footprints_end);
     }
     if (call_.op.results == returns::values_in_all) {
       for (const group& each : groups_) {
         if (each.device != groups_.front().device) return reason::device;
       }
     }
-    sharing found = find_sharing({footprints.data(), footprints_end});
+    sharing found = find_sharing({footprints.data(), footprints_end_});
     // A traced function reads all its inputs before it writes, which the function itself may not.
     if (is_traced_ && !found.tangled.empty()) return reason::overlap;
     for (const u32 item : found.tangled) check_own_overlap(call_, item);
@@ -78,31 +73,51 @@ class sorted_call {
     return {reason::none, std::vector<at::Tensor>(call_.items * call_.op.results_an_item())};
   }
 
-  reason join_group(std::size_t item) {
-    const bool new_kind = current_ == nullptr || !current_->takes(reader_);
-    if (new_kind) {
-      const auto known = std::ranges::find_if(groups_, [&](const group& each) { return each.takes(reader_); });
-      if (known != groups_.end()) {
-        current_ = &*known;
-      } else {
-        if (!is_supported(reader_.device)) return reason::device;
-        const recipe& how = call_.op.recipe_for(reader_.signature, item);
-        if (how.code == nullptr) return reason::dtype;
-        current_ = &groups_.emplace_back(call_, reader_, how, call_.items - item);
-      }
+  reason find_group(std::size_t item) {
+    const auto known = std::ranges::find_if(groups_, [&](const group& each) { return each.takes(reader_); });
+    if (known != groups_.end()) {
+      current_ = &*known;
+      return reason::none;
     }
-    check_values(current_->how, item, current_->size() == 0);
-    current_->add(reader_, item);
+    if (!is_supported(reader_.device)) return reason::device;
+    const recipe& how = call_.op.recipe_for(reader_.signature, item);
+    if (how.code == nullptr) return reason::dtype;
+    current_ = &groups_.emplace_back(call_, reader_, how, call_.items - item);
     return reason::none;
   }
 
-  /// What the dtypes alone do not settle. A number that all items share needs checking only `first` in a group.
-  void check_values(const recipe& how, std::size_t item, bool first) const {
-    if (how.needs_elements && reader_.elements == 0)
+  /// Adds the item just read to the current group, and those like it that follow. Gives the item after them.
+  std::size_t take_run(std::size_t item) {
+    item_rows rows = current_->next_rows();
+    for (std::size_t k = 0; k < reader_.addresses.size(); ++k)
+      rows.addresses[k * rows.argument_stride] = reader_.addresses[k];
+    rows.sizes[0] = reader_.elements;
+    for (std::size_t count = 1; count != 0; count = item < call_.items ? reader_.read_alike(item, rows) : 0) {
+      const bool each_differs = has_number_lists_ || current_->how.needs_elements;
+      for (std::size_t i = 0; i < (each_differs || current_->size() == 0 ? count : 0); ++i)
+        check_values(current_->how, item + i, rows.sizes[i]);
+      if (writes_) footprints_end_ = reader_.write_footprints(item, count, rows, footprints_end_);
+      current_->add(item, count);
+      item += count;
+      rows = current_->next_rows();
+    }
+    return item;
+  }
+
+  void hand_over(std::size_t item, reason why) {
+    if (!is_traced_) check_handed_over(call_, item, why);
+    if (why != reason::subclass) check_values(call_.op.recipe_for(reader_.signature, item), item, reader_.elements);
+    if (writes_) footprints_end_ = reader_.write_footprints(item, footprints_end_);
+    handed_over_.emplace_back(item, why);
+  }
+
+  /// What the dtypes alone do not settle.
+  void check_values(const recipe& how, std::size_t item, i64 elements) const {
+    if (how.needs_elements && elements == 0)
       refuse(call_, call_.leader, item, "is empty, and this reduction has no identity");
     for (std::size_t k = 0; k < call_.arguments.size() && how.code != nullptr; ++k) {
       const argument& given = call_.arguments[k];
-      if (!given.numbers.empty() && (first || given.per_item) && call_.op.parameters[k].has(must_fit))
+      if (!given.numbers.empty() && call_.op.parameters[k].has(must_fit))
         check_number_fits(call_, k, item, how.arithmetic);
     }
   }
@@ -140,6 +155,7 @@ class sorted_call {
       std::ranges::any_of(call_.arguments, [](const argument& given) { return given.numbers.size() > 1; });
   std::list<group> groups_;
   group* current_ = nullptr;
+  footprint* footprints_end_ = nullptr;
   std::vector<std::pair<std::size_t, reason>> handed_over_;
   std::size_t next_handed_ = 0;
   std::vector<u32> breaks_;
@@ -164,6 +180,15 @@ explanation*& current_explanation() {
 }
 
 outcome run(list_call& call) {
+  // A new tensor takes its shape from the first list that is not all 0-d, such as the step counts of an optimizer.
+  const auto has_dimensions = [](const argument& given) {
+    return given.per_item &&
+           std::ranges::any_of(given.tensors, [](const at::Tensor* tensor) { return tensor->dim() > 0; });
+  };
+  if (call.op.results == returns::tensor_each || call.op.results == returns::as_traced) {
+    call.leader =
+        (std::ranges::find_if(call.arguments, has_dimensions) - call.arguments.begin()) % call.arguments.size();
+  }
   settle_lists(call);
   sorted_call sorted(call);
   if (const reason declined = sorted.sort_items(); declined != reason::none) return {declined, {}};

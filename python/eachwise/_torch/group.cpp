@@ -20,6 +20,11 @@ bool group::is_on_host(std::size_t slot) const {
   return slot < call_.arguments.size() && signature_.arguments[slot].form == kind::host;
 }
 
+void group::add(std::size_t first, std::size_t count) {
+  std::iota(items_ + size_, items_ + size_ + count, first);
+  size_ += count;
+}
+
 void group::allocate_results(const device_context& where, outcome& done) {
   if (std::exchange(allocated_, true)) return;
   const bool is_total = call_.op.results == returns::values_in_all;

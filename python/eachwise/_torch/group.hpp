@@ -19,11 +19,9 @@ class group {
     return item.device == device && item.signature == signature_;
   }
   [[nodiscard]] std::size_t size() const { return size_; }
-  void add(const item_reader& read, std::size_t item) {
-    for (std::size_t k = 0; k < read.addresses.size(); ++k) column(k)[size_] = read.addresses[k];
-    items_[size_] = item;
-    sizes_[size_++] = read.elements;
-  }
+  /// Where the next items are to be written, before `add` counts them in.
+  [[nodiscard]] item_rows next_rows() const { return {column(0) + size_, capacity_ * number_words, sizes_ + size_}; }
+  void add(std::size_t first, std::size_t count);
 
   /// Puts each item's new tensors in their places; or for a total, the operation's few. Only the first call allocates.
   void allocate_results(const device_context& where, outcome& done);

@@ -59,7 +59,7 @@ bool has_own_memory(const at::Tensor& tensor) {
 footprint footprint_of(const at::Tensor& tensor, std::size_t item, bool written) {
   if (tensor.is_sparse() && !tensor.key_set().has(DispatchKey::Python))
     return footprint_of(tensor._values(), item, written);
-  footprint bytes{0, ~u64{0}, static_cast<u32>(item), written};
+  footprint bytes{0, ~u64{0}, static_cast<u32>(item), u32{written}};
   if (!has_own_memory(tensor)) return bytes;
   u64 span = tensor.numel() == 0 ? 0 : 1;
   for (i64 d = 0; d < tensor.dim() && span != 0; ++d) span += (tensor.size(d) - 1) * tensor.stride(d);
@@ -78,7 +78,7 @@ bool same_layout(const at::Tensor& a, const at::Tensor& b) {
   bool strides_differ = false;
   for (std::size_t d = 0; d < sizes.size(); ++d) {
     sizes_differ |= sizes[d] != other_sizes[d];
-    strides_differ |= (strides[d] != other_strides[d]) & (sizes[d] > 1);
+    strides_differ |= strides[d] != other_strides[d] && sizes[d] > 1;
   }
   return !sizes_differ && (!strides_differ || a.numel() == 0);
 }
@@ -215,42 +215,75 @@ reason item_reader::read(std::size_t item) {
   return why;
 }
 
-[[gnu::flatten]] bool item_reader::read_alike(std::size_t item) {
-  if (!call_.python_subclasses.empty()) return false;
-  const at::Tensor* leader = nullptr;
-  for (const tensor_argument& last : with_tensors_) {
-    if (last.list == nullptr) continue;
-    prefetch_after(last.list + item, call_.items - item);
-    const at::Tensor& tensor = *last.list[item];
-    const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
-    if (impl.key_set() != last.keys || impl.dtype() != last.type || impl.device() != last.device ||
-        (impl.dim() == 0) != last.zero_dim || !fits_storage(impl, last.element_bytes) ||
-        (records_gradients_ && impl.autograd_meta() != nullptr && impl.requires_grad())) {
-      return false;
+template <bool IsLeader>
+[[gnu::flatten]] std::size_t item_reader::read_alike(const tensor_argument& last, std::size_t first, std::size_t count,
+                                                     const item_rows& to) const {
+  const tensor_argument like = last;  // a copy stays in registers
+  const at::Tensor* const* const leaders = with_tensors_[0].list + first;
+  const at::Tensor* const* const tensors = like.list + first;
+  const std::size_t left = call_.items - first;
+  const bool records_gradients = records_gradients_;
+  u64* const found = to.addresses + like.index * to.argument_stride;
+  i64* const sizes = to.sizes;
+  for (std::size_t i = 0; i < count; ++i) {
+    prefetch_after(tensors + i, left - i);
+    const c10::TensorImpl& impl = *tensors[i]->unsafeGetTensorImpl();
+    if (impl.key_set() != like.keys || impl.dtype() != like.type || impl.device() != like.device ||
+        (impl.dim() == 0) != like.zero_dim || !fits_storage(impl, like.element_bytes) ||
+        (records_gradients && impl.autograd_meta() != nullptr && impl.requires_grad()) ||
+        (IsLeader ? !impl.is_non_overlapping_and_dense() : like.is_array && !same_layout(*leaders[i], *tensors[i]))) {
+      return i;
     }
-    if (leader == nullptr) {
-      leader = &tensor;
-      if (!impl.is_non_overlapping_and_dense()) return false;
-      elements = impl.numel();
-    } else if (last.is_array && !same_layout(*leader, tensor)) {
-      return false;
-    }
-    const u64 address = addresses[last.index] = address_of(tensor, last.written);
-    if ((address & (last.element_bytes - 1)) != 0) return false;
+    const i64 size = impl.numel();
+    const u64 address = address_of(*tensors[i], like.written);
+    if ((address & (like.element_bytes - 1)) != 0) return i;
+    found[i] = address;
+    if (IsLeader) sizes[i] = size;
   }
-  return std::ranges::all_of(with_number_lists_,
-                             [&](std::size_t k) { return kind_of_number(k, item) == signature.arguments[k]; });
+  return count;
 }
 
-footprint* item_reader::write_footprints(std::size_t item, reason why, footprint* next) const {
-  for (const tensor_argument& each : with_tensors_) {
-    if (why == reason::none) {
-      const u64 address = addresses[each.index];
-      *next = {address, address + (each.is_array ? elements : 1) * each.element_bytes, static_cast<u32>(item),
-               each.written};
-    } else {
-      *next = footprint_of(call_.arguments[each.index].tensor(item), item, each.written);
+std::size_t item_reader::read_alike(std::size_t first, const item_rows& to) {
+  constexpr std::size_t block =
+      32;  // whose leaders are still in the L1 cache when the other lists are compared to them
+  std::size_t count = call_.python_subclasses.empty() ? std::min(block, call_.items - first) : 0;
+  for (const tensor_argument& last : with_tensors_) {
+    if (last.list == nullptr) continue;
+    count = last.index == call_.leader ? read_alike<true>(last, first, count, to)
+                                       : read_alike<false>(last, first, count, to);
+  }
+  for (const std::size_t k : with_number_lists_) {
+    std::size_t alike = 0;
+    while (alike < count && kind_of_number(k, first + alike) == signature.arguments[k]) ++alike;
+    count = alike;
+  }
+  return count;
+}
+
+footprint* item_reader::write_footprints(std::size_t first, std::size_t count, const item_rows& taken,
+                                         footprint* next) const {
+  const auto has_footprint = [](const tensor_argument& each) { return each.has_footprint; };
+  const auto per_item = static_cast<std::size_t>(std::ranges::count_if(with_tensors_, has_footprint));
+  footprint* column = next;
+  for (const tensor_argument each : with_tensors_) {
+    if (!each.has_footprint) continue;
+    const u64* const found = taken.addresses + each.index * taken.argument_stride;
+    const u64 shared = addresses[each.index];
+    for (std::size_t i = 0; i < count; ++i) {
+      const u64 address = each.list == nullptr ? shared : found[i];
+      column[i * per_item] = {address, address + (each.is_array ? taken.sizes[i] : 1) * each.element_bytes,
+                              static_cast<u32>(first + i), u32{each.written}};
     }
+    ++column;
+  }
+  footprint* const end = next + count * per_item;
+  if (std::find(taken.sizes, taken.sizes + count, 0) == taken.sizes + count) return end;
+  return std::remove_if(next, end, [](const footprint& each) { return each.begin == each.end; });
+}
+
+footprint* item_reader::write_footprints(std::size_t handed_over, footprint* next) const {
+  for (const tensor_argument& each : with_tensors_) {
+    *next = footprint_of(call_.arguments[each.index].tensor(handed_over), handed_over, each.written);
     if (each.has_footprint && next->begin != next->end) ++next;
   }
   return next;

@@ -16,6 +16,13 @@ footprint footprint_of(const at::Tensor& tensor, std::size_t item, bool written)
 /// The same sizes, and the same strides wherever a size is above 1.
 bool same_layout(const at::Tensor& a, const at::Tensor& b);
 
+/// Where the addresses and sizes of consecutive items go.
+struct item_rows {
+  u64* addresses;  ///< of argument 0
+  std::size_t argument_stride;
+  i64* sizes;
+};
+
 class item_reader {
  public:
   explicit item_reader(const list_call& call);
@@ -23,17 +30,18 @@ class item_reader {
   /// Describes the item in the members below. The addresses are valid only if it returns `none`.
   reason read(std::size_t item);
 
-  /// A faster `read`, for an item with the same signature and device as the last, which the engine took. Most items
-  /// are such. If this one may not be, it returns false.
-  bool read_alike(std::size_t item);
+  /// Most items have the signature and the device of the one before. After an item that the engine took, this reads
+  /// some of those from `first` on, much faster, and says how many. It stops before one that may be different.
+  std::size_t read_alike(std::size_t first, const item_rows& to);
 
   item_signature signature;
   c10::Device device = c10::kCPU;
   i64 elements = 0;
   by_argument<u64> addresses;
 
-  /// Writes the memory that the item just read touches, at most one footprint for each argument, and gives their end.
-  footprint* write_footprints(std::size_t item, reason why, footprint* next) const;
+  /// Each writes the memory that items touch, at most one footprint for each argument, and gives their end.
+  footprint* write_footprints(std::size_t first, std::size_t count, const item_rows& taken, footprint* next) const;
+  footprint* write_footprints(std::size_t handed_over, footprint* next) const;
 
  private:
   /// An argument with tensors, and what its tensor in the last item was like.
@@ -50,6 +58,8 @@ class item_reader {
     u64 element_bytes = 0;
   };
 
+  template <bool IsLeader>
+  std::size_t read_alike(const tensor_argument& last, std::size_t first, std::size_t count, const item_rows& to) const;
   reason read_tensor(std::size_t k, std::size_t item, const at::Tensor& leader);
   [[nodiscard]] reason why_not_plain(const at::Tensor& tensor) const;
   [[nodiscard]] kind kind_of_number(std::size_t k, std::size_t item) const;

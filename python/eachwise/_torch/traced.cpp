@@ -54,7 +54,7 @@ class traced final : public operation {
     for (std::size_t r = 0; r < result_count_; ++r) results[r * call.items] = THPVariable_Unpack(given[r].ptr());
   }
 
- private:
+ protected:
   [[nodiscard]] recipe make_recipe(const item_signature& signature, std::size_t item) const override {
     const calling_pytorch scope;
     py::list operands;
@@ -72,6 +72,7 @@ class traced final : public operation {
     }
   }
 
+ private:
   /// (nodes, [(form, slot, node)], whether an empty item is an error)
   [[nodiscard]] recipe recipe_from(const py::tuple& lowered) const {
     engine::graph g;
@@ -124,11 +125,6 @@ py::object run_traced(const py::tuple& args) {
   traced& op = *static_cast<traced*>(PyCapsule_GetPointer(args[0].ptr(), nullptr));
   list_call call(op);
   const python_arguments parsed(call, PySequence_Fast_ITEMS(args.ptr()) + 2, args.size() - 2, nullptr);
-  const auto has_dimensions = [](const argument& given) {
-    return given.per_item &&
-           std::ranges::any_of(given.tensors, [](const at::Tensor* tensor) { return tensor->dim() > 0; });
-  };
-  call.leader = (std::ranges::find_if(call.arguments, has_dimensions) - call.arguments.begin()) % call.arguments.size();
   call.stacks = op.stacks;
   // An item that is written under autograd may make a later one need it too.
   call.declines_for = args[1].cast<bool>() ? ~0U : bit(reason::autograd);
