@@ -26,7 +26,8 @@ def _build_ahead() -> int:
         print(built)
         return 0
     print(
-        f"eachwise: the binding cannot be kept in {_paths.cache_root()}: set EACHWISE_CACHE_DIR to a folder of your own",
+        f"eachwise: the binding cannot be kept in {_paths.cache_root()}: "
+        "set EACHWISE_CACHE_DIR to a folder of your own",
         file=sys.stderr,
     )
     return 1

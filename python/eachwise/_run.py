@@ -13,8 +13,8 @@ def report() -> str:
     counts = stats()
     rank = f" (rank {os.environ['RANK']})" if "RANK" in os.environ else ""
     lines = [
-        f"eachwise{rank}: ran {counts['calls']:,} calls on {counts['items']:,} items in {counts['launches']:,} launches; "
-        f"handed {sum(counts['fallbacks'].values()):,} items to PyTorch"
+        f"eachwise{rank}: ran {counts['calls']:,} calls on {counts['items']:,} items "
+        f"in {counts['launches']:,} launches; handed {sum(counts['fallbacks'].values()):,} items to PyTorch"
     ]
     for name, operation in counts["operations"].items():
         handed = "".join(f"; {items:,} to PyTorch ({reason})" for reason, items in operation["fallbacks"].items())

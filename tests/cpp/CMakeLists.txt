@@ -1,7 +1,7 @@
 # A .cpp test runs on ew::cpu when the host compiler builds it, and on the GPU when nvcc does. A .cu test needs the GPU.
 
-foreach(page cpp numerics)
-  add_test(NAME docs.${page} COMMAND ${CMAKE_COMMAND} -DSOURCE=${PROJECT_SOURCE_DIR} -DPAGE=docs/${page}.md
+foreach(page README.md docs/cpp.md docs/numerics.md)
+  add_test(NAME docs.${page} COMMAND ${CMAKE_COMMAND} -DSOURCE=${PROJECT_SOURCE_DIR} -DPAGE=${page}
                                      -P ${CMAKE_CURRENT_SOURCE_DIR}/check_docs.cmake)
 endforeach()
 

@@ -12,8 +12,15 @@ from .case import Case, Inputs, assert_matches, flat
 from .workloads import Workload
 
 _OPTIMIZERS = "Adadelta Adafactor Adagrad Adam Adamax AdamW ASGD NAdam RAdam RMSprop Rprop SGD".split()
+_ADAM = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "amsgrad": False}
+_FUSED_KERNELS: dict[str, tuple[int, dict[str, Any]]] = {
+    "_fused_adam_": (4, _ADAM),
+    "_fused_adamw_": (4, _ADAM),
+    "_fused_sgd_": (3, {"momentum": 0.9, "dampening": 0.0, "nesterov": False, "is_first_step": False}),
+    "_fused_adagrad_": (3, {"lr_decay": 0.0, "eps": 1e-10}),
+}
 _ONE_WAY = ["copy_", "max", "norm", "powsum", "zero_"]  # no list is both read and written
-_FUSED = ["Adagrad", "Adam", "AdamW", "SGD"]
+_FUSED = ["Adam", "AdamW", "SGD"]  # torch.optim.Adagrad has no fused form on a GPU
 
 
 def _optimizer(make: Callable[[list[Tensor]], torch.optim.Optimizer], workload: Workload) -> Inputs:
@@ -45,7 +52,9 @@ def _overload(name: str, types: list[str], workload: Workload) -> Inputs:
         ),
     }
     args = [makers[kind]() for kind in types]
-    function = getattr(torch, f"_foreach_{name}")
+    # Without alpha, PyTorch's parser reads the 0-d tensor as a number, and calls another overload.
+    keywords = {"alpha": 1} if name in ("add", "add_") and types[-1] == "Tensor" else {}
+    function = functools.partial(getattr(torch, f"_foreach_{name}"), **keywords)
     run = functools.partial(function, *args)
 
     def check() -> None:
@@ -77,6 +86,25 @@ def _unscale(workload: Workload) -> Inputs:
     return Inputs(run, {"torch": run}, check, 2 * workload.list_bytes)
 
 
+def _fused_kernel(name: str, lists: int, options: dict[str, Any], tensor_lr: bool, workload: Workload) -> Inputs:
+    args = [workload.tensors() for _ in range(lists)]
+    steps = [torch.ones((), device=workload.device) for _ in workload.shapes]
+    rest = {"_fused_sgd_": [], "_fused_adagrad_": [steps]}.get(name, [[], steps])
+    lr = torch.tensor(1e-3, device=workload.device) if tensor_lr else 1e-3
+    step = functools.partial(getattr(torch, name), lr=lr, weight_decay=0.01, maximize=False, **options)
+    run = functools.partial(step, *args, *rest)
+
+    def check() -> None:
+        expected = [[x.clone() for x in tensors] for tensors in args]
+        step(*expected, *rest)
+        with _enable.enabled():
+            run()
+        for actual, wanted in zip(args, expected, strict=True):
+            assert_matches(actual, flat(wanted), roundings=2)
+
+    return Inputs(run, {"torch": run}, check, (2 * lists - 1) * workload.list_bytes)
+
+
 def _optimizer_case(name: str, form: str) -> Case:
     options: dict[str, Any] = {form: True, **({"momentum": 0.9} if name == "SGD" else {})}
     make = functools.partial(getattr(torch.optim, name), **options)
@@ -85,7 +113,10 @@ def _optimizer_case(name: str, form: str) -> Case:
 
 def _overload_cases() -> dict[str, Case]:
     cases = {"_amp_unscale_": Case(_unscale, _enable.enabled)}
-    for name in foreach.__all__:
+    for name, (lists, options) in _FUSED_KERNELS.items():
+        for label, tensor_lr in ((name, False), (f"{name}.tensor_lr", True)):
+            cases[label] = Case(functools.partial(_fused_kernel, name, lists, options, tensor_lr), _enable.enabled)
+    for name in (name for name in dir(foreach) if not name.startswith("_")):
         for schema in torch._C._jit_get_schemas_for_operator(f"aten::_foreach_{name}"):
             if not any(argument.is_out for argument in schema.arguments):
                 types = [str(argument.type) for argument in schema.arguments if not argument.has_default_value()]

@@ -1,5 +1,6 @@
 """Clocks. Every time is in microseconds for one call."""
 
+import itertools
 import statistics
 import time
 from collections.abc import Sequence
@@ -46,15 +47,18 @@ def gpu_time(runs: Sequence[Run], least_calls: int = 20) -> float:
     torch.cuda.synchronize()
     with torch.cuda.stream(torch.cuda.Stream()):
         graph.capture_begin()
-        for run in calls:
-            run()
-        graph.capture_end()
+        try:
+            for run in calls:
+                run()
+        finally:
+            graph.capture_end()
     events = [torch.cuda.Event(enable_timing=True) for _ in range(_SAMPLES + 3)]
     for event in events:
         graph.replay()
         event.record()
     torch.cuda.synchronize()
-    return statistics.median(a.elapsed_time(b) for a, b in zip(events[:-1], events[1:], strict=True)) * 1e3 / len(calls)
+    milliseconds: float = statistics.median(a.elapsed_time(b) for a, b in itertools.pairwise(events))
+    return milliseconds * 1e3 / len(calls)
 
 
 def ceiling(device: torch.device) -> float:
