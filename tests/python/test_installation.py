@@ -18,7 +18,8 @@ print(importlib.metadata.version("eachwise"), ew.__file__, ew.get_include(), sep
 """
 
 CPP_USER = """
-#include <eachwise/cpu.cuh>
+#include <cstdio>
+#include <eachwise/eachwise.cuh>
 namespace ew = eachwise;
 
 int main() {
