@@ -12,15 +12,21 @@ class host_values {
  public:
   host_values(const graph& g, std::span<const node_id> nodes, const batch& items);
 
-  [[nodiscard]] const slot_data& operator[](node_id id) const { return values_[id]; }
+  [[nodiscard]] const slot_data& operator[](node_id id) const;
 
  private:
+  struct value {
+    slot_data where;
+    std::array<u64, 2> shared;  ///< its bytes, if all items have the same
+  };
+
   /// A value for each of `count` items, without gaps.
   const void* dense(node_id id, dtype type, std::size_t count);
   void* allocate(dtype type, std::size_t count);
 
-  std::vector<slot_data> values_;
-  std::vector<std::vector<u64>> memory_;
+  std::span<const node_id> nodes_;
+  std::vector<value> values_;
+  std::vector<std::vector<u64>> columns_;
 };
 
 }  // namespace eachwise::detail::engine

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from . import enable_cases, fuse_cases, list_cases, startup, timing
+from . import enable_cases, fuse_cases, list_cases, reduction_cases, startup, timing
 from .case import Case
 from .rows import Row, Times, measure
 from .workloads import WORKLOADS, Workload
@@ -25,7 +25,8 @@ class Suite:
 
 
 _SUITES = {
-    "lists": Suite(list_cases.CASES, [name for name in WORKLOADS if name != "one_small"], "bfloat16"),
+    "lists": Suite(list_cases.CASES, [name for name in WORKLOADS if not name.startswith("one_")], "bfloat16"),
+    "reductions": Suite(reduction_cases.CASES, ["one_large"], "bfloat16"),
     "fuse": Suite(fuse_cases.CASES, ["resnet50", "lora448"], "float32"),
     "optimizers": Suite(enable_cases.OPTIMIZER_CASES, ["resnet50"], "float32"),
     "overloads": Suite(enable_cases.OVERLOAD_CASES, ["resnet50", "one_small"], "float32"),

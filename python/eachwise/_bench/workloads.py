@@ -41,6 +41,7 @@ WORKLOADS: dict[str, Callable[[], Shapes]] = {
     "vit_b_16": _vit_b_16,
     "odd_views": _model("resnet50"),  # as views at odd offsets into flat buffers
     "one_small": lambda: [[1000]],
+    "one_large": lambda: [[2**28]],
 }
 
 

@@ -26,7 +26,7 @@ using engine::dtype;
 
 /// Something for each argument of a call. Allocations are a good part of a short call's time.
 template <class T>
-using by_argument = c10::SmallVector<T, 4>;
+using by_argument = c10::SmallVector<T, 16>;
 
 /// What may be passed for a parameter, and what is done with it.
 enum trait : unsigned {
