@@ -9,10 +9,10 @@ HERE = Path(__file__).resolve().parent
 FLAGS = ["-std=c++20", "-O3", "-arch=sm_90", "--extended-lambda", "-c", "-o", "/dev/null"]
 
 
-def compile_seconds(source: str, includes: list[Path]) -> float:
+def compile_seconds(source: str, flags: list[str]) -> float:
     """Processor time, which other work on the machine disturbs less than it does wall time."""
     before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    subprocess.run(["nvcc", *FLAGS, *(f"-I{path}" for path in includes), HERE / source], check=True)
+    subprocess.run(["nvcc", *FLAGS, *flags, HERE / source], check=True)
     after = resource.getrusage(resource.RUSAGE_CHILDREN)
     return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
@@ -23,14 +23,14 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args()
 
-    builds = {"eachwise": ("eachwise.cu", [HERE.parents[1] / "include"]), "the toolkit's CUB": ("cub.cu", [])}
-    if arguments.cccl:
-        builds["the second CUB"] = ("cub.cu", [arguments.cccl])
+    include = f"-I{HERE.parents[1] / 'include'}"
+    ours = {"eachwise": [include], "without convenience includes": [include, "-DEACHWISE_NO_CONVENIENCE_INCLUDES"]}
+    peers = {"the toolkit's CUB": [], **({"the second CUB": [f"-I{arguments.cccl}"]} if arguments.cccl else {})}
+    builds = {name: ("eachwise.cu" if name in ours else "cub.cu", flags) for name, flags in (ours | peers).items()}
     rounds = [{name: compile_seconds(*build) for name, build in builds.items()} for _ in range(arguments.repeats)]
     best = {name: min(times[name] for times in rounds) for name in builds}
     for name, seconds in best.items():
-        ratio = "" if name == "eachwise" else f"   eachwise takes {best['eachwise'] / seconds:.2f} of that"
-        print(f"{name:18} {seconds:5.2f} s{ratio}")
+        print(f"{name:28} {seconds:5.2f} s   {seconds / min(best[peer] for peer in peers):.2f} of the faster CUB's")
 
 
 if __name__ == "__main__":

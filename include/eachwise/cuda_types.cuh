@@ -3,15 +3,8 @@
 
 #include "device/number.hpp"
 
-#if defined(__CUDACC__)
-#include <cuda_bf16.h>
-#include <cuda_fp16.h>
-#else
-struct __half;          // NOLINT(bugprone-reserved-identifier)
-struct __nv_bfloat16;   // NOLINT(bugprone-reserved-identifier)
-struct __half2;         // NOLINT(bugprone-reserved-identifier)
-struct __nv_bfloat162;  // NOLINT(bugprone-reserved-identifier)
-#endif
+struct __half;         // NOLINT(bugprone-reserved-identifier)
+struct __nv_bfloat16;  // NOLINT(bugprone-reserved-identifier)
 
 namespace eachwise::detail {
 

@@ -5,7 +5,12 @@
 #include "transform.cuh"
 
 #if defined(__CUDACC__)
-#include <cuda/std/tuple>
-
 #include "device/fragment.hpp"
+
+// eachwise itself needs none of these, and they take a fifth of a small file's compile time.
+#if !defined(EACHWISE_NO_CONVENIENCE_INCLUDES)
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+#include <cuda/std/tuple>
+#endif
 #endif

@@ -1,3 +1,4 @@
+#define EACHWISE_NO_CONVENIENCE_INCLUDES
 #include <eachwise/eachwise.cuh>
 
 namespace ew = eachwise;
