@@ -100,7 +100,7 @@ EXPRESSIONS = {
     ),
     "operators": lambda x, y: (x + y, 1 + x, x - y, 1 - x, x * y, 2 * x, x / y, 3 / x, -x, abs(x), +x * 1),
     "powers": lambda x, y: (x**2, x**3, x**-1, x**-2, x**0.5, x**-0.5, x**1, x**1.5, 2**x, x.abs() ** y),
-    "comparisons": lambda x, y: (x < y, x <= 0, x > y, 0.5 >= x, x == x.round(), x != y, torch.greater(x, y)),
+    "comparisons": lambda x, y: (x < y, x <= 0, x > y, x <= 0.5, x == x.round(), x != y, torch.greater(x, y)),
     "logic": lambda x, y: ((x > 0) & (y > 0), (x > 0) | (y > 0), (x > 0) ^ (y > 0), ~(x > 0), x.logical_and(y.relu())),
     "selection": lambda x, y: (
         torch.where(x > y, x, y),

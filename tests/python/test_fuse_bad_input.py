@@ -21,7 +21,10 @@ UNTRACEABLE = {
     "branch": (lambda x: x if x.sum() > 0 else -x, "torch.where"),
     "item": (lambda x: x * x.sum().item(), "after the call"),
     "index": (lambda x: x[0], "slice"),
-    "device": (lambda x: x.to("cpu"), "before the call"),
+    "device": (lambda x: x.to("meta"), "before the call"),
+    "data": (lambda x: setattr(x, "data", x + 1), "copy_"),
+    "matrix norm": (lambda x: torch.linalg.norm(x, 2), "vector_norm"),
+    "positions": (lambda x: torch.where(x > 0), "outside the function"),
     "outside": (lambda x: OUTSIDE.add_(x.sum()), "as an argument"),
 }
 
@@ -53,6 +56,53 @@ def test_bad_arguments_change_nothing(other, error, message):
     with pytest.raises(error, match=message):
         ew.fuse(lambda x, y: x.add_(y))(xs, other)
     assert torch.cat(xs).tolist() == [1] * 6
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, k: x.clamp_(max=k),
+        lambda x, k: x.fill_(k),
+        lambda x, k: x.add_(x, alpha=k),
+        lambda x, k: torch.where(x > 0, x, k),
+        lambda x, k: x ** (100 - k),
+    ],
+)
+@pytest.mark.parametrize("number", [300, [3, 300]])
+def test_an_integer_that_does_not_fit_is_refused_as_in_pytorch(function, number):
+    fused, xs = ew.fuse(function), [torch.full([3], 100, dtype=torch.int8) for _ in range(2)]
+    fused([x.clone() for x in xs], 5)
+    try:
+        expected = function(xs[1].clone(), 300)
+    except RuntimeError:
+        with pytest.raises(RuntimeError, match=r"overflow|negative"):
+            fused(xs, number)
+    else:  # newer versions take a bound that changes nothing
+        assert torch.equal(fused(xs, number)[1], expected)
+
+
+def test_a_refusal_for_some_items_changes_none():
+    xs = [torch.ones(2), torch.ones(2, 2)]
+    with pytest.raises(TypeError, match="outside the function"):
+        ew.fuse(lambda x: x.add_(1) if x.ndim == 1 else x @ x)(xs)
+    with pytest.raises(TypeError, match="structure differs"):
+        ew.fuse(lambda x: {"vector" if x.ndim == 1 else "matrix": x.add_(1)})(xs)
+    assert xs[0].tolist() == [1, 1]
+
+
+def test_a_tuple_of_settings_is_explained():
+    def rule(x, betas):
+        first, second = betas
+        return x * first + second
+
+    with pytest.raises(TypeError, match="one number for each item"):
+        ew.fuse(rule)(torch.ones(2), (0.9, 0.99))
+
+
+@pytest.mark.parametrize("function", [lambda g: g.mean(), lambda g: g.to(g.dtype), lambda g: g * g.ndim])
+def test_a_missing_gradient_is_named(function):
+    with pytest.raises(TypeError, match=r"g\[1\] must be a tensor, not NoneType"):
+        ew.fuse(function)([torch.ones(3), None])
 
 
 def test_a_result_must_be_a_tensor():

@@ -63,3 +63,39 @@ def test_random_programs(device, seed):
     loosely_typed = {"check_dtype": False, "check_device": False, "rtol": bound}
     torch.testing.assert_close([actual, *lists], [list(expected), *exact], atol=bound, **loosely_typed)
     torch.testing.assert_close(actual_sums, torch.stack(sums), atol=bound * max(lengths) ** 0.5, **loosely_typed)
+
+
+# Where a value is needed after its memory is overwritten, passes must store it late or read it back.
+MOVES = [
+    lambda a, b: a.clone(),
+    lambda a, b: a.detach(),
+    lambda a, b: a.double(),
+    lambda a, b: torch.sin(a + b),
+    lambda a, b: torch.sin(a * b),
+    lambda a, b: a.copy_(b) if a.ndim >= b.ndim else a.copy_(b.mean()),
+    lambda a, b: a.add_(b).sin_() if a.ndim >= b.ndim else a.mul_(b.max().cos()),
+    lambda a, b: a.fill_(0.25),
+    lambda a, b: (a.sum() if a.ndim else a).sin(),
+    lambda a, b: a / (1 + (b.norm() if b.ndim else b.abs())),
+]
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_random_swaps_and_writes_across_passes(device, seed):
+    rng = random.Random(seed)
+    for _ in range(20):
+        steps = [(rng.choice(MOVES), rng.random(), rng.random()) for _ in range(rng.randint(3, 24))]
+
+        def program(*arguments, steps=steps):
+            values = list(arguments)
+            for move, first, second in steps:
+                values.append(move(values[int(first**2 * len(values))], values[int(second * len(values))]))
+            return values[-1] * 1, values[-2] * 1
+
+        shapes = [[(3,), (5000,), (2, 7)]] * 3 + [[(), (), ()]] * 2
+        rng.shuffle(shapes)
+        exact = [[torch.randn(shape, dtype=torch.float64) for shape in each] for each in shapes]
+        lists = [[x.to(device, copy=True) for x in xs] for xs in exact]
+        expected = [list(column) for column in zip(*map(program, *exact), strict=True)]
+        actual = [list(column) for column in ew.fuse(program)(*lists)]
+        torch.testing.assert_close([*actual, *lists], [*expected, *exact], rtol=0, atol=1e-7, check_device=False)

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .functions import FUNCTIONS, SYNONYMS, Function
+from .functions import BOUNDED, FUNCTIONS, SYNONYMS, Function
+from .record import Step
 
 
 class Entry(NamedTuple):
@@ -15,6 +16,7 @@ class Entry(NamedTuple):
     function: Function
     in_place: bool
     parameters: tuple[str, ...]
+    bounded: frozenset[str]  # the parameters whose number must fit the dtype
     is_regular: bool  # its positional arguments are all operands, and need no closer look
 
 
@@ -33,8 +35,10 @@ _OPERATORS = {"pow": "pow", "eq": "eq", "and": "bitwise_and", "or": "bitwise_or"
 
 def _entry(name: str, in_place: bool = False) -> Entry:
     function = FUNCTIONS[name]
-    is_regular = not (function.reduces or function.special or function.rounds)
-    return Entry(name, function, in_place, tuple(inspect.signature(function.formula).parameters), is_regular)
+    parameters = tuple(inspect.signature(function.formula).parameters)
+    bounded = frozenset(parameters[1:]) if name == "where" else BOUNDED.intersection(parameters)
+    is_regular = not (function.reduces or function.rounds or bounded - {"alpha"})  # alpha comes by keyword
+    return Entry(name, function, in_place, parameters, bounded, is_regular)
 
 
 def _entries() -> dict[Callable[..., Any], Entry]:
@@ -53,3 +57,7 @@ def _entries() -> dict[Callable[..., Any], Entry]:
 
 
 ENTRIES = _entries()
+
+
+def is_reduction(step: Step) -> bool:
+    return callable(step[0]) and ENTRIES[step[0]].function.reduces

@@ -14,6 +14,8 @@ import torch
 from .expression import Expr, apply, widened
 
 SPECIAL_EXPONENTS = (1, 2, 3, 0.5, -0.5, -1, -2)
+BOUNDED = frozenset("min max min_val max_val value fill_value alpha exponent".split())
+"""Parameters whose number PyTorch converts to the result's dtype, and refuses if it does not fit."""
 SPECIAL_ORDERS = (2, 1, 0, math.inf, -math.inf)
 
 

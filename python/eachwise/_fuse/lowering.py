@@ -19,6 +19,7 @@ from .functions import Unsupported
 from .record import INPUT, Fixed, Record, Step, Variable, run_step, sample
 
 _MASKS = ("condition", "mask")
+_UNPROMOTED = (*_MASKS, "value", "alpha", "src")  # converted to the others' dtype, whatever their own
 
 
 class Operand(NamedTuple):
@@ -59,6 +60,12 @@ def _promoted(samples: Sequence[Any]) -> torch.dtype:
     return joined.dtype
 
 
+def _overflows(number: Any, dtype: torch.dtype) -> bool:
+    if type(number) is not int or dtype.is_floating_point or dtype.is_complex or dtype == torch.bool:
+        return False
+    return not torch.iinfo(dtype).min <= number <= torch.iinfo(dtype).max
+
+
 class _Lowering:
     def __init__(self, operands: Sequence[Operand], packed: bool) -> None:
         self.nodes: list[Node] = []
@@ -74,9 +81,9 @@ class _Lowering:
     def held_as(self, dtype: torch.dtype) -> torch.dtype:
         return dtype if self.packed else widened(dtype)
 
-    def add_input(self, slot: int, operand: Operand) -> _Memory:
+    def add_input(self, step: Step, slot: int, operand: Operand) -> _Memory:
         example = sample(operand.dtype, operand.rank == "dimensioned")
-        self.samples.append(example.item() if operand.rank == "number" else example)
+        self.samples.append(step[1][0].value if step[1] else example.item() if operand.rank == "number" else example)
         self.memories.append(_Memory(self.loads[slot].to(self.held_as(operand.dtype))))
         return self.memories[-1]
 
@@ -102,16 +109,17 @@ class _Lowering:
         function = entry.function
         special_name, special = function.special or ("", ())
         operands = {
-            name: self.samples[arg] if type(arg) is int else arg.value
+            name: self.samples[arg] if isinstance(arg, int) else arg.value
             for name, arg in arguments.items()
             if type(arg) is int or (type(arg) is Fixed and not (name == special_name and arg.value in special))
         }
         if function.reduces:
             self._check_reduction(entry, arguments, next(iter(operands.values())))
         promoted = function.operands == "promoted" or entry.in_place
-        common = (
-            _promoted([each for name, each in operands.items() if name not in _MASKS]) if promoted else result.dtype
-        )
+        deciding = [each for name, each in operands.items() if name not in _UNPROMOTED]
+        common = _promoted(deciding) if promoted else result.dtype
+        if any(name in entry.bounded and _overflows(each, common) for name, each in operands.items()):
+            raise Unsupported  # PyTorch took it, and has its own idea of what it means
 
         def converted(name: str, arg: Any) -> Any:
             if name not in operands:
@@ -145,7 +153,7 @@ def lower(record: Record, operands: Sequence[Operand], packed: bool, partial: Pa
     known = {variable: state.loads[slot] for variable, slot in partial.known} if partial else {}
     for variable, step in enumerate(record.steps):
         if step[0] is INPUT:
-            inputs.append(state.add_input(len(inputs), operands[len(inputs)]))
+            inputs.append(state.add_input(step, len(inputs), operands[len(inputs)]))
         else:
             state.add_step(step, known.get(variable))
 

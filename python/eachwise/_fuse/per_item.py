@@ -3,7 +3,20 @@
 import itertools
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
+
+from .disguise import disguise
+from .refusal import refuse
+
+NUMBERS = (float, int, complex)
+_PLAIN: tuple[type[Any], ...] = (bool, *NUMBERS)
+
+
+def plain_number(value: Any) -> Any:
+    """A NumPy scalar, or an instance of a subclass, as one of Python's own numbers; anything else as it is."""
+    if type(value).__module__ == "numpy" and getattr(value, "ndim", 1) == 0:
+        value = value.item()
+    return next((kind(value) for kind in _PLAIN if isinstance(value, kind)), value)
 
 
 class Disagreement(BaseException):
@@ -26,10 +39,46 @@ class Numbers:
     """A number for each item. Arithmetic is Python's own, item by item."""
 
     __slots__ = ("values",)
-    __array_ufunc__ = None  # so that a NumPy scalar on the left leaves the operator to this class
+    __class__ = disguise(lambda self: agreed(list(map(type, self.values))))
 
     def __init__(self, values: Sequence[Any]) -> None:
         self.values = values
+
+    @classmethod
+    def __torch_function__(
+        cls, function: Callable[..., Any], types: Sequence[type], args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        if any(kind.__module__.startswith(__package__) and kind is not cls for kind in types):
+            return NotImplemented  # a stand-in records the call
+
+        def one(value: Any) -> Any:
+            return value.one() if type(value) is cls else value
+
+        return function(*map(one, args), **{key: one(value) for key, value in (kwargs or {}).items()})
+
+    def __array_ufunc__(self, function: Callable[..., Any], method: str, *args: Any, **kwargs: Any) -> Any:
+        """NumPy's functions, and operators with a NumPy scalar on the left."""
+        if method != "__call__" or kwargs or function.nout != 1:  # type: ignore[attr-defined]
+            return NotImplemented
+        columns = [arg.values if type(arg) is Numbers else itertools.repeat(arg) for arg in args]
+        return Numbers([plain_number(number) for number in map(function, *columns)])
+
+    def __format__(self, specification: str) -> str:
+        return format(self.one(), specification)
+
+    def __len__(self) -> NoReturn:
+        refuse("a list of numbers as a sequence", "it holds one number for each item, which float() gives")
+
+    def one(self) -> Any:
+        """The number that all items have. 2 and 2.0 are equal, but promote differently."""
+        agreed(list(map(type, self.values)))
+        return agreed(self.values)
+
+    def __getitem__(self, _: Any) -> NoReturn:
+        refuse(
+            "taking a list or tuple of numbers apart",
+            "it holds one number for each item; pass settings such as betas as arguments of their own",
+        )
 
     def __bool__(self) -> bool:
         return bool(agreed(list(map(bool, self.values))))
@@ -61,7 +110,8 @@ class Numbers:
 
 def _binary(function: Callable[[Any, Any], Any], reflected: bool) -> Callable[[Numbers, Any], Any]:
     def method(self: Numbers, other: Any) -> Any:
-        if not isinstance(other, (Numbers, int, float, complex)):
+        other = other if type(other) in (Numbers, *NUMBERS) else plain_number(other)
+        if not isinstance(other, (Numbers, *NUMBERS)):
             return NotImplemented
         others = other.values if isinstance(other, Numbers) else itertools.repeat(other)
         return Numbers(list(map(function, others, self.values) if reflected else map(function, self.values, others)))
@@ -69,8 +119,8 @@ def _binary(function: Callable[[Any, Any], Any], reflected: bool) -> Callable[[N
     return method
 
 
-for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow"):
-    setattr(Numbers, f"__{_name}__", _binary(getattr(operator, _name), reflected=False))
-    setattr(Numbers, f"__r{_name}__", _binary(getattr(operator, _name), reflected=True))
+for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor"):
+    setattr(Numbers, f"__{_name}__", _binary(getattr(operator, f"__{_name}__"), reflected=False))
+    setattr(Numbers, f"__r{_name}__", _binary(getattr(operator, f"__{_name}__"), reflected=True))
 for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
-    setattr(Numbers, f"__{_name}__", _binary(getattr(operator, _name), reflected=False))
+    setattr(Numbers, f"__{_name}__", _binary(getattr(operator, f"__{_name}__"), reflected=False))

@@ -7,20 +7,17 @@ import torch
 from torch import Tensor
 
 from .. import _binding, _hand_over, _stats
-from .catalog import ENTRIES
+from .arguments import holds_tensors, of_item
+from .catalog import ENTRIES, is_reduction
 from .functions import Unsupported
 from .lowering import Lowered, Operand, Partial, lower
-from .record import INPUT, Record, Variable, replay
+from .record import INPUT, Record, arguments_of, replay
 
-
-def arguments_of(record: Record, variable: Variable) -> list[Variable]:
-    _, args, keywords = record.steps[variable]
-    return [arg for arg in (*args, *(arg for _, arg in keywords)) if type(arg) is int]
-
-
-def is_reduction(record: Record, variable: Variable) -> bool:
-    function = record.steps[variable][0]
-    return callable(function) and ENTRIES[function].function.reduces
+# On a GPU, autocast gives these another dtype.
+_AUTOCAST = """
+    acos addcdiv addcmul asin cosh exp expm1 log log10 log1p log2 norm pow rdiv reciprocal rsqrt sinh softplus square
+    sum tan vector_norm
+""".split()
 
 
 def _written_inputs(record: Record) -> set[int]:
@@ -75,13 +72,17 @@ class Plan:
     ) -> None:
         self.script = _Script(name, record, names, packed, partial)
         self.written = _written_inputs(record) if partial is None or partial.is_last else set()
+        entries = [ENTRIES[step[0]] for step in record.steps if callable(step[0])]
+        self.forgoes_gradients = len(record.untracked) == len(entries) if entries else not record.results
+        self._minds_autocast = any(entry.name in _AUTOCAST and not entry.in_place for entry in entries)
+        self._casts = any(entry.function.rounds for entry in entries)
 
         # Whether each variable has a reduction behind it, and whether it has elements that came past none.
         reduced: list[bool] = []
         spread: list[bool] = []
         given = iter(inputs)
-        for variable, step in enumerate(record.steps):
-            arguments, reduces = arguments_of(record, variable), is_reduction(record, variable)
+        for step in record.steps:
+            arguments, reduces = arguments_of(step), is_reduction(step)
             reduced.append(reduces or any(reduced[arg] for arg in arguments))
             spread.append(
                 _may_have_elements(next(given))
@@ -94,31 +95,40 @@ class Plan:
         parameters = [(each, slot in self.written) for slot, each in enumerate(names)]
         self.operation = _binding.load().traced_operation(name, parameters, self.reduced, self.script)
 
-    def run(self, inputs: Sequence[Any], items: int, all_or_nothing: bool = False) -> list[Any] | None:
-        """Each result: a sequence of tensors, or a 1-D tensor of reductions. None if `all_or_nothing` could not be met."""
+    def run(self, inputs: Sequence[Any], items: int) -> list[Any]:
+        """Each result: a sequence of tensors, or a 1-D tensor of reductions."""
+        results = self.try_run(inputs, items, all_or_nothing=False)
+        return self.run_plainly(inputs, items, reason=results) if isinstance(results, str) else results
+
+    def try_run(self, inputs: Sequence[Any], items: int, all_or_nothing: bool) -> list[Any] | str:
+        """The results, or the reason why nothing was done."""
+        if self._minds_autocast and torch.is_autocast_enabled("cuda") and self._autocast_applies(inputs):
+            return "mode"
         listed = [
             [given] * items
             if isinstance(given, Tensor) and (items == 1 or slot in self.written or given.dim() > 0)
             else given
             for slot, given in enumerate(inputs)
         ]
-        results = _binding.load().run_traced(self.operation, all_or_nothing, *listed)
-        if isinstance(results, str):
-            return None if all_or_nothing else self.run_plainly(listed, items, reason=results)
-        return list(results)
+        if type(listed[0]) is not list and not any(map(holds_tensors, listed)):
+            listed[0] = [listed[0]] * items
+        results: list[Any] | str = _binding.load().run_traced(self.operation, all_or_nothing, *listed)
+        return results
+
+    def _autocast_applies(self, inputs: Sequence[Any]) -> bool:
+        return any(
+            isinstance(each, Tensor) and each.is_cuda and (self._casts or each.dtype in (torch.float16, torch.bfloat16))
+            for given in inputs
+            for each in (given if type(given) is list else [given])
+        )
 
     def run_plainly(self, inputs: Sequence[Any], items: int, reason: str) -> list[Any]:
         if _binding.load().is_explaining():
             raise RuntimeError(f"explain: this whole call would go to PyTorch ({reason})")
         _stats.count_handed_over(self.script.name, reason, items)
-        each = [
-            self.script.replay(item, [given[item] if isinstance(given, (list, tuple)) else given for given in inputs])
-            for item in range(items)
-        ]
+        each = [self.script.replay(item, of_item(inputs, item)) for item in range(items)]
         return list(zip(*each, strict=True))
 
 
 def _may_have_elements(given: Any) -> bool:
-    if isinstance(given, Tensor):
-        return given.dim() > 0
-    return isinstance(given, (list, tuple)) and isinstance(given[0], Tensor)
+    return given.dim() > 0 if isinstance(given, Tensor) else holds_tensors(given)

@@ -28,12 +28,26 @@ class Fixed(NamedTuple):
 INPUT = "input"
 
 Step = tuple[Callable[..., Any] | str, tuple[Any, ...], tuple[tuple[str, Any], ...]]
-"""A PyTorch function, its arguments, and its keyword arguments; or INPUT, for the next of the call's inputs."""
+"""A PyTorch function, its arguments, and its keyword arguments; or INPUT, for the next of the call's inputs.
+
+An input that is a number may have one argument: another number, which overflows the same dtypes.
+"""
 
 
 class Record(NamedTuple):
     steps: tuple[Step, ...]
     results: tuple[Variable, ...]
+    untracked: tuple[Variable, ...] = ()  # the steps for which the function switched autograd off
+
+
+def arguments_of(step: Step) -> list[Variable]:
+    _, args, keywords = step
+    return [arg for arg in (*args, *(arg for _, arg in keywords)) if type(arg) is int]
+
+
+def slot_of(steps: Sequence[Step], variable: Variable) -> int:
+    """An input's position among the call's inputs."""
+    return sum(step[0] is INPUT for step in steps[:variable])
 
 
 def resolve(argument: Any, values: Sequence[Any]) -> Any:
@@ -52,8 +66,13 @@ def replay(record: Record, inputs: Sequence[Any]) -> list[torch.Tensor]:
     """Does to one item's tensors what the function would, with PyTorch's own ops."""
     remaining = iter(inputs)
     values: list[Any] = []
-    for step in record.steps:
-        values.append(next(remaining) if step[0] is INPUT else run_step(step, values))
+    untracked = set(record.untracked)
+    for variable, step in enumerate(record.steps):
+        if variable in untracked:
+            with torch.no_grad():
+                values.append(run_step(step, values))
+        else:
+            values.append(next(remaining) if step[0] is INPUT else run_step(step, values))
     return [values[result] for result in record.results]
 
 

@@ -1,5 +1,6 @@
 """Fused functions on DTensors, run on their local shards."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,11 +10,12 @@ from torch import Tensor
 from torch.distributed.tensor import DTensor, Replicate
 
 from .. import _dtensor
-from .catalog import ENTRIES
+from .arguments import of_item
+from .catalog import ENTRIES, is_reduction
 from .lowering import Partial
 from .per_item import agreed
-from .plan import Plan, arguments_of, is_reduction
-from .record import Fixed, Record, Variable, resolve
+from .plan import Plan
+from .record import Fixed, Record, Variable, arguments_of, resolve, slot_of
 
 MakePlan = Callable[[Record, Sequence[Any], Partial | None], Plan]
 
@@ -23,13 +25,13 @@ def _rounds_of_reductions(record: Record) -> list[list[Variable]]:
     rounds: list[list[Variable]] = []
     depths: list[int] = []
     written_depth = 0  # a write may reach any variable through an alias, so all later ones count as depending on it
-    for variable, (function, _, _) in enumerate(record.steps):
-        depth = max([written_depth, *(depths[arg] for arg in arguments_of(record, variable))])
-        if is_reduction(record, variable):
+    for variable, step in enumerate(record.steps):
+        depth = max([written_depth, *(depths[arg] for arg in arguments_of(step))])
+        if is_reduction(step):
             rounds += [[]] if depth == len(rounds) else []
             rounds[depth].append(variable)
             depth += 1
-        elif callable(function) and ENTRIES[function].in_place:
+        elif callable(step[0]) and ENTRIES[step[0]].in_place:
             written_depth = depth
         depths.append(depth)
     return rounds
@@ -45,7 +47,7 @@ def _combine(record: Record, variable: Variable, inputs: Sequence[Any], by_shard
         return combined
     order = args[1] if len(args) > 1 else next((arg for key, arg in keywords if key in ("p", "ord")), None)
     if type(order) is int:
-        order = inputs[sum(not callable(step[0]) for step in record.steps[:order])]
+        order = inputs[slot_of(record.steps, order)]
     order = 2 if order is None or isinstance(order, str) else resolve(order, ()) if type(order) is Fixed else order
     if order == 0:
         return by_shard.sum(0)
@@ -56,11 +58,10 @@ def _combine(record: Record, variable: Variable, inputs: Sequence[Any], by_shard
     return norms * largest
 
 
-def _layout(inputs: Sequence[Any], item: int) -> Any:
+def _layout(operands: Sequence[Any], tracks_gradients: bool) -> Any:
     """The mesh and placements that an item's tensors share; None if their shards do not line up."""
-    tensors = [given[item] if isinstance(given, (list, tuple)) else given for given in inputs]
-    tensors = [each for each in tensors if isinstance(each, Tensor)]
-    if torch.is_grad_enabled() and any(each.requires_grad for each in tensors):
+    tensors = [each for each in operands if isinstance(each, Tensor)]
+    if tracks_gradients and any(each.requires_grad for each in tensors):
         return None
     arrays = [each for each in tensors if each.dim() > 0]
     if not any(isinstance(each, DTensor) for each in tensors):
@@ -78,17 +79,23 @@ def _layout(inputs: Sequence[Any], item: int) -> Any:
     return None if layouts or any(p.is_partial() for p in placements) else (mesh, placements)
 
 
-def run(plan: Plan, make_plan: MakePlan, inputs: Sequence[Any], items: int) -> list[Any]:
-    layout = agreed([_layout(inputs, item) for item in range(items)])
-    if layout == "plain":
-        return plan.run(inputs, items) or []
+def runner(
+    plan: Plan, make_plan: MakePlan, inputs: Sequence[Any], items: int
+) -> Callable[[Plan, list[Any], int], list[Any]]:
+    """What takes the place of `Plan.run` for these inputs."""
+    tracks_gradients = torch.is_grad_enabled() and not plan.forgoes_gradients
+    layout = agreed([_layout(of_item(inputs, item), tracks_gradients) for item in range(items)])
+    return Plan.run if layout == "plain" else functools.partial(_run, layout, make_plan)
+
+
+def _run(layout: Any, make_plan: MakePlan, plan: Plan, inputs: Sequence[Any], items: int) -> list[Any]:
     if layout is None:
         return plan.run_plainly(inputs, items, "subclass")
     mesh, placements = layout
     record = plan.script.record
 
     def local(given: Any) -> Any:
-        if isinstance(given, (list, tuple)):
+        if type(given) is list:
             return [local(each) for each in given]
         return given._local_tensor if isinstance(given, DTensor) else given
 
@@ -99,18 +106,18 @@ def run(plan: Plan, make_plan: MakePlan, inputs: Sequence[Any], items: int) -> l
         partial = make_plan(
             Record(record.steps, tuple(reductions)), shards, Partial(tuple(known.items()), is_last=False)
         )
-        found = partial.run(shards, items, all_or_nothing=True)
-        if found is None:
+        found = partial.try_run(shards, items, all_or_nothing=True)
+        if isinstance(found, str):
             return plan.run_plainly(inputs, items, "subclass")
         for variable, values in zip(reductions, found, strict=True):
             stacked = values if isinstance(values, Tensor) else torch.stack(list(values))
             by_shard = _dtensor.gathered(stacked, mesh, is_replicated)
             known[variable] = len(shards)
-            shards.append(_combine(record, variable, inputs, by_shard).unbind())
+            shards.append(list(_combine(record, variable, inputs, by_shard).unbind()))
 
     last = make_plan(record, shards, Partial(tuple(known.items()), is_last=True)) if known else plan
-    results = last.run(shards, items, all_or_nothing=bool(known))
-    if results is None:
+    results = last.try_run(shards, items, all_or_nothing=True) if known else last.run(shards, items)
+    if isinstance(results, str):
         return plan.run_plainly(inputs, items, "subclass")
     for slot in plan.written:
         torch.autograd.graph.increment_version(inputs[slot])
@@ -127,5 +134,4 @@ def run(plan: Plan, make_plan: MakePlan, inputs: Sequence[Any], items: int) -> l
 
 
 def _array_of(inputs: Sequence[Any], item: int) -> DTensor:
-    each = (given[item] if isinstance(given, (list, tuple)) else given for given in inputs)
-    return next(tensor for tensor in each if isinstance(tensor, DTensor) and tensor.dim() > 0)
+    return next(tensor for tensor in of_item(inputs, item) if isinstance(tensor, DTensor) and tensor.dim() > 0)

@@ -6,35 +6,30 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor
 
-from . import catalog
-from .per_item import Numbers, agreed
-from .record import INPUT, Record, replay, sample
-from .tracing import Symbol, Trace, refuse
+from . import catalog, metadata
+from .disguise import disguise
+from .expression import widened
+from .refusal import refuse, refuse_function
+from .tracing import Symbol, Trace
 
-
-def _each_tensor(given: Any) -> Sequence[Tensor]:
-    return [given] if isinstance(given, Tensor) else given
-
-
-def _counts(tensors: Any, count: Callable[[Tensor], int]) -> Any:
-    return count(tensors) if isinstance(tensors, Tensor) else Numbers(list(map(count, tensors)))
-
-
-def _holds_tensors(given: Any) -> bool:
-    return isinstance(given, Tensor) or (isinstance(given, (list, tuple)) and isinstance(given[0], Tensor))
+_PLAIN_ATTRIBUTES = ("grad", "requires_grad", "is_leaf", "layout", "is_sparse", "is_cpu", "is_cuda")
 
 
 class StandIn(Symbol):
     __slots__ = ()
     __array_ufunc__ = None  # so that a NumPy scalar on the left leaves the operator to this class
+    __class__ = disguise(metadata.class_of)
 
     @classmethod
     def __torch_function__(
         cls, function: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
-        symbol = next((arg for arg in (*args, *(kwargs or {}).values()) if isinstance(arg, StandIn)), None)
+        symbol = next((arg for arg in (*args, *(kwargs or {}).values()) if type(arg) is StandIn), None)
         if symbol is None:
             refuse(f"`{function.__name__}`", "it takes a list, and is not elementwise; call it outside the function")
+        if kwargs and kwargs.get("out") is not None:
+            out = kwargs["out"]
+            return out.copy_(cls.__torch_function__(function, types, args, {**kwargs, "out": None}))
         if function in _REWRITTEN:
             return _REWRITTEN[function](*args, **(kwargs or {}))
         if kwargs and kwargs.get("inplace"):
@@ -46,63 +41,67 @@ class StandIn(Symbol):
     ) -> "StandIn":
         return StandIn(self._trace, self._trace.record(function, args, kwargs))
 
-    def _given(self, attribute: str) -> Any:
-        steps = self._trace.steps
-        if steps[self._variable][0] is not INPUT:
-            refuse(f"`{attribute}` of an intermediate result", "take it from an argument")
-        return self._trace.inputs[sum(step[0] is INPUT for step in steps[: self._variable])]
+    dtype = property(metadata.dtype_of)
+    device = property(metadata.device_of)
+    shape = property(metadata.shape_of)
+    ndim = property(metadata.dimensions_of)
+    dim = ndimension = metadata.dimensions_of
+    numel = nelement = metadata.elements_of
 
-    @property
-    def dtype(self) -> torch.dtype:
-        def kind(given: Any) -> tuple[torch.dtype, bool]:
-            found: tuple[torch.dtype, bool] = agreed(
-                [(tensor.dtype, tensor.dim() > 0) for tensor in _each_tensor(given)]
-            )
-            return found
-
-        trace = self._trace
-        if trace.steps[self._variable][0] is INPUT:
-            dtype: torch.dtype = agreed([tensor.dtype for tensor in _each_tensor(self._given("dtype"))])
-            return dtype
-        samples = [
-            sample(*kind(given)) if _holds_tensors(given) else given[0] if isinstance(given, (list, tuple)) else given
-            for given in trace.inputs
-        ]
-        return replay(Record(tuple(trace.steps), (self._variable,)), samples)[0].dtype
-
-    @property
-    def device(self) -> Any:
-        return agreed([tensor.device for tensor in _each_tensor(self._given("device"))])
-
-    @property
-    def shape(self) -> Any:
-        return agreed([tensor.shape for tensor in _each_tensor(self._given("shape"))])
-
-    @property
-    def ndim(self) -> Any:
-        return _counts(self._given("ndim"), Tensor.dim)
-
-    def dim(self) -> Any:
-        return self.ndim
-
-    def numel(self) -> Any:
-        return _counts(self._given("numel"), Tensor.numel)
+    def size(self, dim: int | None = None) -> Any:
+        return self.shape if dim is None else self.shape[dim]
 
     def is_floating_point(self) -> bool:
-        return self.dtype.is_floating_point
+        return metadata.dtype_of(self).is_floating_point
 
     def is_complex(self) -> bool:
-        return self.dtype.is_complex
+        return metadata.dtype_of(self).is_complex
 
     def detach(self) -> "StandIn":
         return self._call(Tensor.detach, (self,))
 
-    data = property(detach)
+    @property
+    def data(self) -> "StandIn":
+        return self.detach()
+
+    @data.setter
+    def data(self, value: Any) -> None:
+        """`p.data -= update` ends by assigning what it has just written to."""
+        if type(value) is not StandIn or self._trace.steps[value._variable] != (Tensor.detach, (self._variable,), ()):
+            refuse("assigning to `data`", "write `data.copy_(value)`")
+
+    @property
+    def grad(self) -> Any:
+        return self.__getattr__("grad")
+
+    @grad.setter
+    def grad(self, value: Any) -> None:
+        if type(value) is not StandIn or value._variable != getattr(self.grad, "_variable", None):
+            refuse("assigning to `grad`", "write to it in place, or assign it after the call")
+
+    def to(self, *args: Any, **kwargs: Any) -> "StandIn":
+        if kwargs.pop("copy", False):
+            return self._call(Tensor.clone, (self,)).to(*args, **kwargs)
+        if args and isinstance(args[0], (str, torch.device)):
+            args, kwargs["device"] = args[1:], args[0]
+        device = kwargs.pop("device", None)
+        if device is not None and torch.device(device) != self.device:
+            refuse("a move to a device", "move the tensor before the call")
+        return self._call(Tensor.to, (self, *args), kwargs) if args or kwargs.get("dtype") else self
+
+    def conj(self) -> "StandIn":
+        if self.is_complex():
+            refuse_function("conj")
+        return self
 
     def mean(self, *args: Any, **kwargs: Any) -> "StandIn":
-        tensors = [given for given in self._trace.inputs if _holds_tensors(given)]
-        leader = next((given for given in tensors if any(map(Tensor.dim, _each_tensor(given)))), tensors[0])
-        return self._call(catalog.mean, (self, _counts(leader, Tensor.numel), *args), kwargs)
+        return self._call(catalog.mean, (self, metadata.elements_an_item(self._trace), *args), kwargs)
+
+    def var(self, dim: Any = None, unbiased: bool = True, *, correction: float | None = None) -> Any:
+        return _spread(self, lambda variance: variance, dim, unbiased, correction)
+
+    def std(self, dim: Any = None, unbiased: bool = True, *, correction: float | None = None) -> Any:
+        return _spread(self, torch.sqrt, dim, unbiased, correction)
 
     def where(self, condition: Any, other: Any) -> "StandIn":
         return self._call(torch.where, (condition, self, other))
@@ -114,7 +113,7 @@ class StandIn(Symbol):
         return self
 
     def __bool__(self) -> NoReturn:
-        refuse("a branch on a tensor's value", "write torch.where(condition, a, b)")
+        refuse("a branch on a tensor's value", "write torch.where(condition, a, b), torch.maximum or clamp")
 
     def item(self) -> NoReturn:
         refuse("reading a tensor's value in Python", "keep it a tensor, or return it and read it after the call")
@@ -122,22 +121,31 @@ class StandIn(Symbol):
     __float__ = __int__ = __index__ = __complex__ = tolist = item
 
     def __getitem__(self, *_: Any) -> NoReturn:
-        refuse("indexing", "use torch.where for a mask, and slice the tensors before the call")
+        refuse("indexing", "use torch.where or masked_fill_ for a mask, and slice the tensors before the call")
 
-    __setitem__ = __iter__ = __len__ = __getitem__
+    __iter__ = __len__ = __getitem__
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        is_tensor = isinstance(value, (StandIn, Tensor))
+        if index is Ellipsis or (isinstance(index, slice) and index == slice(None)):
+            self._call(Tensor.copy_ if is_tensor else Tensor.fill_, (self, value))
+        elif type(index) is StandIn and not is_tensor and metadata.have_one_shape(self, index):
+            self._call(Tensor.masked_fill_, (self, index, value))
+        else:
+            self.__getitem__()
 
     def __matmul__(self, *_: Any) -> NoReturn:
         refuse("this operator", "only + - * / **, comparisons and & | ^ ~ are traced; apply it outside the function")
 
     __rmatmul__ = __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = __lshift__ = __rshift__ = __matmul__
 
-    def __getattr__(self, name: str) -> NoReturn:
-        if name.startswith("_") or not hasattr(Tensor, name):
-            raise AttributeError(f"'Tensor' object has no attribute {name!r}")
-        refuse(
-            f"`{name}`",
-            "it is not among the elementwise functions and reductions that are traced; call it outside the function",
-        )
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__") or name in Symbol.__slots__:
+            raise AttributeError(name)
+        if hasattr(Tensor, name) and name not in _PLAIN_ATTRIBUTES:
+            refuse_function(name)
+        value = metadata.attribute_of(self, name)
+        return StandIn(self._trace, value._variable) if type(value) is Symbol else value
 
     def __hash__(self) -> int:
         return id(self)
@@ -151,10 +159,30 @@ def _extreme(of_all: Callable[..., Any], of_two: Callable[..., Any]) -> Callable
     return extreme
 
 
+def _spread(x: Any, finish: Callable[[Any], Any], dim: Any, unbiased: bool, correction: float | None) -> Any:
+    """Takes two passes, since the mean of the squares would cancel."""
+    if dim is not None:
+        refuse("`var` or `std` with a positional argument or `dim`", "reduce over the whole tensor")
+    dtype, freedom = x.dtype, x.numel() - (unbiased if correction is None else correction)
+    wide = x.to(widened(dtype))
+    result = finish((wide - wide.mean()).abs().square().sum() / (freedom * (freedom > 0)))
+    return result.to(dtype.to_real())
+
+
+def _linalg_norm(input: Any, ord: Any = None, *args: Any, **kwargs: Any) -> Any:
+    if ord is not None:
+        refuse("`linalg.norm` with an order", "that of a matrix is not elementwise; call linalg.vector_norm")
+    return torch.linalg.vector_norm(input, 2, *args, **kwargs)
+
+
 _REWRITTEN: dict[Callable[..., Any], Callable[..., Any]] = {
     torch.max: _extreme(torch.amax, torch.maximum),
     torch.min: _extreme(torch.amin, torch.minimum),
-    torch.mean: StandIn.mean,
+    torch.linalg.norm: _linalg_norm,
+    torch.conj: StandIn.conj,
+    torch.var: StandIn.var,
+    torch.std: StandIn.std,
+    torch.mean: lambda input, *args, **kwargs: input.mean(*args, **kwargs),
     torch.numel: StandIn.numel,
     torch.is_floating_point: StandIn.is_floating_point,
     torch.is_complex: StandIn.is_complex,

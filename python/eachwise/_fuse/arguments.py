@@ -1,0 +1,103 @@
+"""Sorts a call's arguments into lists, which have an entry for each item, and the values that all items share."""
+
+import contextlib
+import enum
+import inspect
+import itertools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .per_item import plain_number
+
+_MOST_ITEMS = 1_000_000
+_AS_THEY_ARE = (float, int, bool, type(None), str)
+_NEVER_LISTS = (Tensor, Mapping, str, bytes, enum.Enum)
+
+Arguments = dict[int | str, Any]
+"""By position or keyword. A list holds a tensor or a number for each item."""
+
+
+def is_list(value: Any) -> bool:
+    if isinstance(value, torch.nn.Module):
+        return isinstance(value, torch.nn.ParameterList)
+    return isinstance(value, Iterable) and not isinstance(value, _NEVER_LISTS) and getattr(value, "ndim", 1) > 0
+
+
+def holds_tensors(value: Any) -> bool:
+    return type(value) is list and isinstance(value[0], Tensor)
+
+
+def of_item(values: Iterable[Any], item: int) -> list[Any]:
+    return [value[item] if type(value) is list else value for value in values]
+
+
+def of_items(values: Iterable[Any], items: Sequence[int]) -> list[Any]:
+    """A list that is there twice stays one object."""
+    cut = {id(value): [value[item] for item in items] for value in values if type(value) is list}
+    return [cut.get(id(value), value) for value in values]
+
+
+class Signature:
+    """A function's names, for messages."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        named = getattr(function, "func", function)  # through functools.partial
+        self.name = ascii(str(getattr(named, "__name__", type(named).__name__)))[1:-1]
+        self._positional: list[str] = []
+        with contextlib.suppress(ValueError):  # PyTorch's built-in functions have no signature
+            parameters = inspect.signature(function).parameters.values()
+            self._positional = [each.name for each in parameters if each.kind < each.VAR_POSITIONAL]
+
+    def name_of(self, key: int | str) -> str:
+        if isinstance(key, str):
+            return key
+        return self._positional[key] if key < len(self._positional) else f"args[{key}]"
+
+    def sort(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Arguments, int | None]:
+        """Gives the number of items too; None if there are no lists."""
+        arguments: Arguments = {**dict(enumerate(args)), **kwargs}  # type: ignore[dict-item]
+        lists: dict[int, list[Any]] = {}  # by the given object's id, so that one list given twice stays one
+        leader = None
+        for key, value in arguments.items():
+            if type(value) in _AS_THEY_ARE:
+                continue
+            if type(value) is not list and not is_list(value):
+                arguments[key] = plain_number(value) if type(value).__module__ == "numpy" else value
+                continue
+            if id(value) not in lists:
+                lists[id(value)] = self._listed(key, value)
+            arguments[key] = listed = lists[id(value)]
+            leader = key if leader is None else leader
+            if len(listed) != len(arguments[leader]):
+                raise RuntimeError(
+                    f"{self.name}: {self.name_of(key)} has {len(listed)} items, but {self.name_of(leader)} has "
+                    f"{len(arguments[leader])}; a list or tuple holds one tensor or one number for each item"
+                )
+        return arguments, None if leader is None else len(arguments[leader])
+
+    def check_tensors(self, arguments: Arguments) -> None:
+        """The binding does this faster, but only after the function has run."""
+        for key, value in arguments.items():
+            for position, each in enumerate(value if holds_tensors(value) else ()):
+                if not isinstance(each, Tensor):
+                    place = f"{self.name_of(key)}[{position}]"
+                    raise TypeError(f"{self.name}: {place} must be a tensor, not {type(each).__name__}") from None
+
+    def _listed(self, key: int | str, given: Iterable[Any]) -> list[Any]:
+        listed = given if type(given) is list else list(itertools.islice(given, _MOST_ITEMS + 1))
+        if not 0 < len(listed) <= _MOST_ITEMS:
+            raise RuntimeError(f"{self.name}: {self.name_of(key)} must have from 1 to {_MOST_ITEMS:,} items")
+        if isinstance(listed[0], Tensor) or {float, int}.issuperset(map(type, listed)):
+            return listed  # the binding checks the rest of the tensors
+        numbers = list(map(plain_number, listed))
+        for position, value in enumerate(numbers):
+            if not isinstance(value, (int, float, complex)):
+                culprit = 0 if isinstance(value, Tensor) else position
+                raise TypeError(
+                    f"{self.name}: {self.name_of(key)}[{culprit}] is {type(listed[culprit]).__name__}, "
+                    "but a list must hold only tensors or only numbers"
+                )
+        return numbers
