@@ -167,6 +167,15 @@ def test_packed_rounds_after_each_operation(device, dtype):
     torch.testing.assert_close(ew.fuse(chain, packed=True)(xs, ys), looped(chain, xs, ys), rtol=0, atol=0)
 
 
+def test_packed_keeps_numbers_and_the_insides_of_functions_in_float(device):
+    def rule(x):
+        return x * 1e-8, x / 1e5, x.add(x, alpha=0.3), F.softplus(x), x.sum() / 4
+
+    xs = [torch.tensor([15.0, 1000.0], dtype=torch.float16, device=device)]
+    actual = [result[0] for result in ew.fuse(rule, packed=True)(xs)]
+    torch.testing.assert_close(actual, list(rule(xs[0])), rtol=1e-3, atol=0)
+
+
 def test_kahan_summation_in_bfloat16(device):
     @ew.fuse
     def add(total, lost, step):

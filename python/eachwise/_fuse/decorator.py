@@ -22,7 +22,7 @@ def fuse(function: Callable[..., Any] | None = None, /, *, packed: bool = False)
     """Makes a function that is written for one tensor run over lists, in one pass over memory.
 
     The result is that of the function looped over the items, except that 16-bit temporaries stay in float32. With
-    `packed=True` they are rounded after each operation, and computed two to an instruction.
+    `packed=True` they are rounded after each operation, and computed two to an instruction where that is the same.
     """
     if function is None:
         return functools.partial(fuse, packed=packed)

@@ -21,6 +21,11 @@ from .record import INPUT, Fixed, Record, Step, Variable, run_step, sample
 _MASKS = ("condition", "mask")
 _UNPROMOTED = (*_MASKS, "value", "alpha", "src")  # converted to the others' dtype, whatever their own
 
+# What gives PyTorch's bits when computed in 16 bits: a choice among values, or one rounding of exact operands.
+_SELECTING = "clamp clamp_min clamp_max minimum maximum fmin fmax where masked_fill relu relu6 hardtanh".split()
+_SELECTING += "eq ne lt le gt ge neg clone detach copy fill".split()
+_ROUNDING_ONCE = ("add", "sub", "rsub", "mul", "square")
+
 
 class Operand(NamedTuple):
     """One of a call's inputs, as the binding describes it."""
@@ -120,6 +125,12 @@ class _Lowering:
         common = _promoted(deciding) if promoted else result.dtype
         if any(name in entry.bounded and _overflows(each, common) for name, each in operands.items()):
             raise Unsupported  # PyTorch took it, and has its own idea of what it means
+        is_exact = entry.name in _SELECTING or (
+            entry.name in _ROUNDING_ONCE
+            and "alpha" not in operands
+            and all(getattr(each, "dtype", None) == common for each in operands.values())
+        )
+        computed_in = self.held_as(common) if is_exact else widened(common)
 
         def converted(name: str, arg: Any) -> Any:
             if name not in operands:
@@ -130,7 +141,7 @@ class _Lowering:
             # A number is compared as the tensor's dtype would hold it.
             if function.operands == "promoted" and getattr(operands[name], "dtype", None) != common:
                 x = x.to(widened(common)).to(common)
-            return x.to(self.held_as(common))
+            return x.to(computed_in)
 
         return function.formula(**{name: converted(name, arg) for name, arg in arguments.items()})
 
