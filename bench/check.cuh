@@ -47,8 +47,7 @@ checker check_against(const row& described, inputs<In...> /*types*/, F f) {
     [&]<std::size_t... I>(std::index_sequence<I...>) {
       checksum_kernel<on_elements<Out, F>, In...><<<check_blocks(c.sizes[item]), check_threads, 0, c.stream>>>(
           total, c.sizes[item], {f}, c.pointer<In>(I, item)...);
-    }
-    (std::index_sequence_for<In...>{});
+    }(std::index_sequence_for<In...>{});
   });
 }
 

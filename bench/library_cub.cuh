@@ -21,8 +21,7 @@ void add_transform(row described, inputs<In...> /*types*/, F f) {
       check_cuda(cub::DeviceTransform::Transform(cuda::std::tuple<const In*...>{c.pointer<In>(I)...},
                                                  c.pointer<Out>(sizeof...(In)), std::int64_t{c.sizes[0]},
                                                  on_elements<Out, F>{f}, c.stream));
-    }
-    (std::index_sequence_for<In...>{});
+    }(std::index_sequence_for<In...>{});
   };
   described.contestants = {{cub_name(), run}};
   add_to_catalog(std::move(described));

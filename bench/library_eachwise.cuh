@@ -30,8 +30,7 @@ runner transform_runner(inputs<In...> /*types*/, F f) {
       [&]<std::size_t... I>(std::index_sequence<I...>) {
         eachwise::transform(where, c.sizes[0], eachwise::in(c.pointer<const In>(I)...),
                             eachwise::out(c.pointer<Out>(sizeof...(In))), f);
-      }
-      (std::index_sequence_for<In...>{});
+      }(std::index_sequence_for<In...>{});
     });
   };
 }

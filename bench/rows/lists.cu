@@ -26,7 +26,7 @@ struct add_scalar {
 
 /// Lists have a kernel for each size of table, so only one type is compiled for sweeps.
 template <class T>
-constexpr bool swept = takes_policies&& std::is_same_v<T, bf16>;
+constexpr bool swept = takes_policies && std::is_same_v<T, bf16>;
 
 template <class... In, class F>
 void add_list(row described, inputs<In...> types, F f) {
@@ -35,8 +35,7 @@ void add_list(row described, inputs<In...> types, F f) {
     with_policy<swept<T>>(c, ew::on(c.stream), [&](const auto& where) {
       [&]<std::size_t... I>(std::index_sequence<I...>) {
         ew::transform_each(where, c.sizes, ew::in(list<In>(c, I)...), ew::out(list<T>(c, sizeof...(In))), f);
-      }
-      (std::index_sequence_for<In...>{});
+      }(std::index_sequence_for<In...>{});
     });
   };
   described.takes_policy = swept<T>;

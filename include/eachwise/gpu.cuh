@@ -64,10 +64,7 @@ void gpu_reduce(const gpu_target<Policy>& target, std::span<const i64> sizes, co
 
   auto partials = shared(partials_out<R>{nullptr, reducer});
   const auto operands = std::apply(
-      [&](const In&... in) {
-        return several<operand, sizeof...(In) + 1>{{in.erased()..., partials.erased()}};
-      },
-      ins);
+      [&](const In&... in) { return several<operand, sizeof...(In) + 1>{{in.erased()..., partials.erased()}}; }, ins);
   const job work{sizes, operands.item};
   const int device = current_device();
   runtime_launcher kernels = all::launcher_for(target.stream, device, map);

@@ -86,6 +86,7 @@ class traced final : public operation {
       const engine::node_id value = ids.at(store[2].cast<std::size_t>());
       g.write(is_cell ? engine::target::cell : engine::target::array, slot, value);
       if (slot < parameters.size()) {
+        if (slot >= 64) fail(name, ": only its first 64 inputs can be written");
         made.stored_slots |= u64{1} << slot;
       } else {
         made.value_results |= u64{is_cell} << made.results.size();
