@@ -25,7 +25,8 @@ add_library(
   ${CMAKE_CURRENT_BINARY_DIR}/embedded_headers.cpp)
 set_target_properties(eachwise_engine PROPERTIES OUTPUT_NAME eachwise VISIBILITY_INLINES_HIDDEN ON)
 target_include_directories(eachwise_engine PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(eachwise_engine PUBLIC eachwise::eachwise PRIVATE ${CMAKE_DL_LIBS})
+find_package(Threads REQUIRED)
+target_link_libraries(eachwise_engine PUBLIC eachwise::eachwise PRIVATE ${CMAKE_DL_LIBS} Threads::Threads)
 # Nothing reads errno or the floating-point flags, and keeping them stops loops from being vectorized.
 target_compile_options(eachwise_engine PRIVATE -Wall -fno-math-errno -fno-trapping-math)
 

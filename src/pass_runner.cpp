@@ -4,6 +4,7 @@
 #include <cstring>
 #include <eachwise/device/functor.hpp>
 #include <eachwise/device/math.hpp>
+#include <future>
 #include <numeric>
 #include <unordered_map>
 
@@ -211,6 +212,19 @@ void* pass_runner::kernel_for(int arch, const launch& shape) const {
   const std::scoped_lock lock(mutex_);
   kernels_.push_back({arch, shape.variant, shape.size_class, handle});
   return handle;
+}
+
+void compile_together(int device, std::span<const pass_report> passes) {
+  constexpr std::size_t most_threads = 8;
+  const int arch = driver_card(device).arch;
+  std::vector<std::future<void*>> compiling;
+  for (const pass_report& each : passes.first(std::min(passes.size(), most_threads))) {
+    if (each.kernels.empty()) continue;
+    // Deferred if no thread can be started.
+    compiling.push_back(std::async(std::launch::async | std::launch::deferred,
+                                   [&] { return shared_kernel(each.source, each.kernels.front(), arch); }));
+  }
+  for (std::future<void*>& kernel : compiling) kernel.get();
 }
 
 }  // namespace eachwise::detail::engine

@@ -43,4 +43,7 @@ class pass_runner {
   mutable std::vector<known_kernel> kernels_;
 };
 
+/// Compiles the kernels of several passes side by side, ahead of their launches.
+void compile_together(int device, std::span<const pass_report> passes);
+
 }  // namespace eachwise::detail::engine

@@ -1,5 +1,6 @@
 #include "program.hpp"
 
+#include <atomic>
 #include <cstring>
 #include <deque>
 #include <list>
@@ -17,6 +18,7 @@ struct program::contents {
   graph nodes;
   pass_plan plan;
   std::deque<pass_runner> runners;
+  std::atomic<bool> has_run_on_gpu = false;
 };
 
 /// One batch on its way through a program's passes.
@@ -118,7 +120,18 @@ program::program(graph g, std::string_view label) : contents_(new contents{std::
 program::~program() = default;
 
 void program::run(context& where, const batch& items) const {
-  if (!items.sizes.empty()) execution(*this, where, items).run_all();
+  if (items.sizes.empty()) return;
+  if (contents_->runners.size() > 1 && where.device != context::host && where.reports == nullptr &&
+      !contents_->has_run_on_gpu.exchange(true)) {
+    // A rehearsal tells which kernels the passes need, so that the first call waits for one compilation and not for
+    // all.
+    std::vector<pass_report> rehearsed;
+    where.reports = &rehearsed;
+    execution(*this, where, items).run_all();
+    where.reports = nullptr;
+    compile_together(where.device, rehearsed);
+  }
+  execution(*this, where, items).run_all();
 }
 
 void program::run_as_one(context& where, std::span<const part> parts) {
