@@ -1,6 +1,7 @@
 #include "driver.hpp"
 
 #include <algorithm>
+#include <atomic>
 #include <vector>
 
 #include "shared_library.hpp"
@@ -60,6 +61,7 @@ struct driver_api {
   int (*load_library)(void**, const void*, void*, void*, unsigned, void*, void*,
                       unsigned) = library["cuLibraryLoadData"];
   int (*find_kernel)(void**, void*, const char*) = library["cuLibraryGetKernel"];
+  int (*find_function)(void**, void*) = library["cuKernelGetFunction"];
   int (*get_kernel_attribute)(int*, int, void*, int) = library["cuKernelGetAttribute"];
   int (*set_kernel_attribute)(int, int, void*, int) = library["cuKernelSetAttribute"];
   int (*launch)(const launch_config*, void*, const void**, void**) = library["cuLaunchKernelEx"];
@@ -104,43 +106,81 @@ const driver_api& api() {
   return *only;
 }
 
+/// Loading involves no stream, and must not invalidate a capture in progress.
+class relaxed_capture_mode {
+ public:
+  relaxed_capture_mode() { exchange_(&mode_); }
+  relaxed_capture_mode(const relaxed_capture_mode&) = delete;
+  relaxed_capture_mode& operator=(const relaxed_capture_mode&) = delete;
+  ~relaxed_capture_mode() { exchange_(&mode_); }
+
+ private:
+  int (*exchange_)(int*) = api().exchange_capture_mode;
+  int mode_ = relaxed_capture;
+};
+
+constexpr int remembered_devices = 32;
+
+/// The context that PyTorch works in. It is retained for good.
+void* primary_context(int device) {
+  static std::atomic<void*> known[remembered_devices];
+  void* context = device < remembered_devices ? known[device].load() : nullptr;
+  if (context != nullptr) return context;
+  api().check(api().primary_context(&context, api().devices.at(device)), "find the CUDA context");
+  if (device < remembered_devices) known[device] = context;
+  return context;
+}
+
 }  // namespace
+
+struct loaded_kernel {
+  void* handle;  ///< a CUkernel
+  std::atomic<void*> functions[remembered_devices]{};
+
+  /// What to launch in the current context. Looking the CUfunction up in each launch costs the driver 0.6 us.
+  void* launchable(int device) {
+    void* context = nullptr;
+    api().check(api().current_context(&context), "find the CUDA context");
+    // A thread that has not called the CUDA runtime yet has none.
+    if (context == nullptr) api().check(api().set_context(context = primary_context(device)), "set the CUDA context");
+    if (device >= remembered_devices || context != primary_context(device)) return handle;
+    void* function = functions[device];
+    if (function == nullptr) {
+      const relaxed_capture_mode relaxed;
+      api().check(api().find_function(&function, handle), "load a kernel");
+      functions[device] = function;
+    }
+    return function;
+  }
+};
 
 const card& driver_card(int device) { return api().cards.at(device); }
 
-void* load_kernel(const compiled_kernel& kernel) {
-  // Loading involves no stream, and must not invalidate a capture in progress.
-  int mode = relaxed_capture;
-  api().exchange_capture_mode(&mode);
+loaded_kernel* load_kernel(const compiled_kernel& kernel) {
+  const relaxed_capture_mode relaxed;
   void* library = nullptr;
-  void* loaded = nullptr;
-  int status = api().load_library(&library, kernel.cubin.data(), nullptr, nullptr, 0, nullptr, nullptr, 0);
-  if (status == 0) status = api().find_kernel(&loaded, library, kernel.symbol.c_str());
-  api().exchange_capture_mode(&mode);
-  api().check(status, "load a kernel");
-  return loaded;
+  void* handle = nullptr;
+  api().check(api().load_library(&library, kernel.cubin.data(), nullptr, nullptr, 0, nullptr, nullptr, 0),
+              "load a kernel");
+  api().check(api().find_kernel(&handle, library, kernel.symbol.c_str()), "load a kernel");
+  return new loaded_kernel{handle};
 }
 
-u32 resident_blocks(int device, void* kernel, u32 threads) {
+u32 resident_blocks(int device, loaded_kernel* kernel, u32 threads) {
   int registers = 0;
-  api().check(api().get_kernel_attribute(&registers, kernel_registers, kernel, api().devices.at(device)),
+  api().check(api().get_kernel_attribute(&registers, kernel_registers, kernel->handle, api().devices.at(device)),
               "query a kernel");
   const card& gpu = driver_card(device);
   const u64 resident_threads = std::min<u64>(row_for(gpu.arch).threads_per_sm, (1 << 16) / round_up(registers, 8));
   return gpu.multiprocessors * static_cast<u32>(resident_threads / threads);
 }
 
-void launch_on(int device, void* stream, void* kernel, const grid& shape, const void* first, const void* second) {
+void launch_on(int device, void* stream, loaded_kernel* kernel, const grid& shape, const void* first,
+               const void* second) {
   const driver_api& cuda = api();
-  // A thread that has not called the CUDA runtime yet has no context.
-  void* context = nullptr;
-  cuda.check(cuda.current_context(&context), "find the CUDA context");
-  if (context == nullptr) {
-    cuda.check(cuda.primary_context(&context, cuda.devices.at(device)), "find the CUDA context");
-    cuda.check(cuda.set_context(context), "set the CUDA context");
-  }
+  void* const function = kernel->launchable(device);
   if (shape.shared_bytes != 0) {
-    cuda.check(cuda.set_kernel_attribute(kernel_shared_bytes, static_cast<int>(shape.shared_bytes), kernel,
+    cuda.check(cuda.set_kernel_attribute(kernel_shared_bytes, static_cast<int>(shape.shared_bytes), kernel->handle,
                                          cuda.devices.at(device)),
                "reserve shared memory");
   }
@@ -148,7 +188,7 @@ void launch_on(int device, void* stream, void* kernel, const grid& shape, const 
   const launch_config config{{shape.blocks, 1, 1}, {shape.threads, 1, 1},    shape.shared_bytes, stream,
                              &dependent,           shape.dependent ? 1U : 0U};
   const void* arguments[] = {first, second};
-  cuda.check(cuda.launch(&config, kernel, arguments, nullptr), "launch a kernel");
+  cuda.check(cuda.launch(&config, function, arguments, nullptr), "launch a kernel");
 }
 
 }  // namespace eachwise::detail::engine

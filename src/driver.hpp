@@ -9,11 +9,12 @@ namespace eachwise::detail::engine {
 
 const card& driver_card(int device);
 
-/// A CUkernel, which serves every device of its architecture and is never unloaded.
-void* load_kernel(const compiled_kernel& kernel);
+/// Serves every device of its architecture, and is never unloaded.
+struct loaded_kernel;
+loaded_kernel* load_kernel(const compiled_kernel& kernel);
 
 /// The blocks of a kernel that the whole device holds at once.
-u32 resident_blocks(int device, void* kernel, u32 threads);
+u32 resident_blocks(int device, loaded_kernel* kernel, u32 threads);
 
 struct grid {
   u32 blocks;
@@ -23,6 +24,7 @@ struct grid {
 };
 
 /// The device is the calling thread's current one. Every kernel has two parameters.
-void launch_on(int device, void* stream, void* kernel, const grid& shape, const void* first, const void* second);
+void launch_on(int device, void* stream, loaded_kernel* kernel, const grid& shape, const void* first,
+               const void* second);
 
 }  // namespace eachwise::detail::engine

@@ -55,15 +55,15 @@ workload workload_for(const graph& g, const pass& p) {
 card card_for(const context& where) { return where.device == context::host ? card{} : driver_card(where.device); }
 
 /// Programs that differ only on the host share their kernels.
-void* shared_kernel(const std::string& source, const std::string& name, int arch) {
-  static auto* const loaded = new std::unordered_map<std::string, void*>;
+loaded_kernel* shared_kernel(const std::string& source, const std::string& name, int arch) {
+  static auto* const loaded = new std::unordered_map<std::string, loaded_kernel*>;
   static std::mutex mutex;
   const std::string key = concat(arch, name, source);
   {
     const std::scoped_lock lock(mutex);
     if (const auto found = loaded->find(key); found != loaded->end()) return found->second;
   }
-  void* const kernel = load_kernel(cached_compile(source, name, arch));
+  loaded_kernel* const kernel = load_kernel(cached_compile(source, name, arch));
   const std::scoped_lock lock(mutex);
   return loaded->emplace(key, kernel).first->second;
 }
@@ -106,7 +106,7 @@ class pass_runner::pass_launcher final : public launcher {
  private:
   void run_on_gpu(const launch& shape) {
     const card& gpu = driver_card(where_.device);
-    void* const kernel = runner_.kernel_for(gpu.arch, shape);
+    loaded_kernel* const kernel = runner_.kernel_for(gpu.arch, shape);
     grid blocks{shape.blocks(), shape.threads, 0, shape.dependent};
     if (shape.variant.load == load_method::table) {
       blocks.blocks = std::min<u32>(blocks.blocks, gpu.multiprocessors);
@@ -199,7 +199,7 @@ void pass_runner::run_items(context& where, const job& work, std::span<const tab
   launch_items(kernels, work, entries, format_for(where), card_for(where).arch >= 90);
 }
 
-void* pass_runner::kernel_for(int arch, const launch& shape) const {
+loaded_kernel* pass_runner::kernel_for(int arch, const launch& shape) const {
   {
     const std::scoped_lock lock(mutex_);
     for (const known_kernel& known : kernels_) {
@@ -207,8 +207,8 @@ void* pass_runner::kernel_for(int arch, const launch& shape) const {
         return known.handle;
     }
   }
-  void* const handle = shared_kernel(shape.variant.load == load_method::table ? lookup_source : source_,
-                                     kernel_name(pass_, load_, shape.variant, shape.size_class), arch);
+  loaded_kernel* const handle = shared_kernel(shape.variant.load == load_method::table ? lookup_source : source_,
+                                              kernel_name(pass_, load_, shape.variant, shape.size_class), arch);
   const std::scoped_lock lock(mutex_);
   kernels_.push_back({arch, shape.variant, shape.size_class, handle});
   return handle;
@@ -217,14 +217,14 @@ void* pass_runner::kernel_for(int arch, const launch& shape) const {
 void compile_together(int device, std::span<const pass_report> passes) {
   constexpr std::size_t most_threads = 8;
   const int arch = driver_card(device).arch;
-  std::vector<std::future<void*>> compiling;
+  std::vector<std::future<loaded_kernel*>> compiling;
   for (const pass_report& each : passes.first(std::min(passes.size(), most_threads))) {
     if (each.kernels.empty()) continue;
     // Deferred if no thread can be started.
     compiling.push_back(std::async(std::launch::async | std::launch::deferred,
                                    [&] { return shared_kernel(each.source, each.kernels.front(), arch); }));
   }
-  for (std::future<void*>& kernel : compiling) kernel.get();
+  for (std::future<loaded_kernel*>& kernel : compiling) kernel.get();
 }
 
 }  // namespace eachwise::detail::engine

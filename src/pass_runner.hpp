@@ -8,6 +8,7 @@
 
 #include "context.hpp"
 #include "cpu_evaluator.hpp"
+#include "driver.hpp"
 
 namespace eachwise::detail::engine {
 
@@ -27,11 +28,11 @@ class pass_runner {
     int arch;
     kernel_variant variant;
     int size_class;
-    void* handle;
+    loaded_kernel* handle;
   };
 
   [[nodiscard]] policy policy_for(const context& where, const job& work) const;
-  void* kernel_for(int arch, const launch& shape) const;
+  loaded_kernel* kernel_for(int arch, const launch& shape) const;
   void fill_lookup(context& where, const job& work, void* lookup) const;
 
   const pass& pass_;

@@ -146,6 +146,20 @@ def test_torch_compile(device, foreach):
     assert_same([*xs, *norms], [*wanted, *loop("norm", wanted)], ulps=4, scale=4)
 
 
+def test_reductions_through_the_dispatcher_have_storages_of_their_own(device, enabled):
+    norms = torch._foreach_norm(make_list(device=device, shapes=[(3,), (4, 2), (5,)]))
+    assert [norm.storage_offset() for norm in norms] == [0, 0, 0]
+    assert len({norm.untyped_storage().data_ptr() for norm in norms}) == 3
+
+
+def test_inductor_calls_list_ops_under_enable(gpu, enabled):
+    parameters = [torch.nn.Parameter(torch.zeros(1, device=gpu)) for _ in range(2)]
+    parameters[0].grad, parameters[1].grad = torch.tensor([3.0], device=gpu), torch.tensor([4.0], device=gpu)
+    torch._dynamo.reset()
+    assert torch.compile(lambda: torch.nn.utils.clip_grad_norm_(parameters, 1.0))().item() == 5
+    assert [parameter.grad.item() for parameter in parameters] == pytest.approx([0.6, 0.8])
+
+
 @pytest.mark.parametrize("route", ["direct", "enabled"])
 def test_torch_compile_of_clipping(route, device, enabled):
     clip = ew.clip_grad_norm_ if route == "direct" else torch.nn.utils.clip_grad_norm_

@@ -55,7 +55,7 @@ class table_writer {
     u32 single_bytes = sizeof(table_header) + sizeof(extent);
     for (const operand& each : work.operands) single_bytes += round_up(each.source_bytes, 8);
     if (single_bytes > single_table_bytes && format_.smallest_class == 0) format_.smallest_class = 1;
-    if (format_.largest_class == 0) return;
+    if (format_.largest_class == 0 || (format_.smallest_class == 0 && work.sizes.size() == 1)) return;
 
     twins_.resize(work.operands.size());
     for (std::size_t k = 0; k < twins_.size(); ++k) {

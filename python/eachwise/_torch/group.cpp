@@ -33,9 +33,12 @@ void group::allocate_results(const device_context& where, outcome& done) {
     const c10::ScalarType type = how.results[r];
     u64* const addresses = column(call_.arguments.size() + r);
     at::Tensor* const results = &done.results[is_total ? r : r * call_.items];
-    if ((how.value_results >> r & 1) == 0) {
+    const bool is_value = (how.value_results >> r & 1) != 0;
+    // Inductor asserts that what an operator returns starts on 16 bytes, so through the dispatcher nothing is shared.
+    if (!is_value || call_.below_autograd) {
       for (std::size_t row = 0; row < size_; ++row) {
-        results[items_[row]] = where.empty_like(call_.arguments[call_.leader].tensor(items_[row]), type);
+        results[items_[row]] = is_value ? where.view(where.storage(c10::elementSize(type)), type, 0, {})
+                                        : where.empty_like(call_.arguments[call_.leader].tensor(items_[row]), type);
         addresses[row] = reinterpret_cast<u64>(results[items_[row]].mutable_data_ptr());
       }
       continue;
