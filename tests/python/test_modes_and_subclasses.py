@@ -153,11 +153,11 @@ def test_reductions_through_the_dispatcher_have_storages_of_their_own(device, en
 
 
 def test_inductor_calls_list_ops_under_enable(gpu, enabled):
-    parameters = [torch.nn.Parameter(torch.zeros(1, device=gpu)) for _ in range(2)]
-    parameters[0].grad, parameters[1].grad = torch.tensor([3.0], device=gpu), torch.tensor([4.0], device=gpu)
+    parameters = [torch.nn.Parameter(torch.zeros(n, device=gpu)) for n in (9, 16)]
+    parameters[0].grad, parameters[1].grad = torch.ones(9, device=gpu), torch.ones(16, device=gpu)
     torch._dynamo.reset()
     assert torch.compile(lambda: torch.nn.utils.clip_grad_norm_(parameters, 1.0))().item() == 5
-    assert [parameter.grad.item() for parameter in parameters] == pytest.approx([0.6, 0.8])
+    assert torch.cat([parameter.grad for parameter in parameters]).tolist() == pytest.approx([0.2] * 25)
 
 
 @pytest.mark.parametrize("route", ["direct", "enabled"])

@@ -33,7 +33,7 @@ at::Tensor device_context::empty_like(const at::Tensor& model, c10::ScalarType t
 }
 
 c10::Storage device_context::storage(std::size_t bytes) const {
-  return {c10::Storage::use_byte_size_t{}, bytes, allocator_, true};
+  return {c10::Storage::use_byte_size_t{}, static_cast<int64_t>(bytes), allocator_, true};
 }
 
 at::Tensor device_context::view(const c10::Storage& storage, c10::ScalarType type, std::size_t offset,
