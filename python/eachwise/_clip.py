@@ -2,7 +2,6 @@
 
 import functools
 import math
-import sys
 import types
 import warnings
 from collections import defaultdict
@@ -14,6 +13,7 @@ from torch import Tensor
 from torch.nn.utils import clip_grad
 
 from . import _binding, _stats
+from ._loaded import dtensor_class
 
 _stock_total_norm = clip_grad._get_total_norm
 _stock_clip_with_norm = clip_grad._clip_grads_with_norm_
@@ -42,8 +42,8 @@ def _gradients(listed: list[Tensor]) -> list[Tensor]:
 
 
 def _is_dtensor(tensor: Tensor) -> bool:
-    module = sys.modules.get("torch.distributed.tensor")
-    return module is not None and isinstance(tensor, module.DTensor)
+    dtensor = dtensor_class()
+    return dtensor is not None and isinstance(tensor, dtensor)
 
 
 def _measure_on_one_device(tensors: list[Tensor], order: float, max_norm: float) -> _Measured | None:

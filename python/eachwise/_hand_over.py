@@ -1,7 +1,6 @@
 """What the binding calls when PyTorch must do the work, or must say what the result would be."""
 
 import contextlib
-import sys
 import warnings
 from collections.abc import Iterator
 from typing import Any, NoReturn
@@ -10,6 +9,7 @@ import torch
 from torch.utils._python_dispatch import _disable_current_modes
 
 from . import _binding, _enable, _per_tensor, _stats
+from ._loaded import dtensor_class
 
 # How PyTorch's CPU ops refuse what its GPU ops take.
 _ONLY_ON_A_GPU = ("ComplexHalf", "\"abs_cpu\" not implemented for 'Bool'")
@@ -56,7 +56,7 @@ def whole_call(name: str, reason: str, args: tuple[Any, ...], kwargs: dict[str, 
     if stock is None or _binding.load().is_explaining():
         return NotImplemented
     if reason == "subclass":
-        if "torch.distributed.tensor" not in sys.modules:
+        if dtensor_class() is None:
             return NotImplemented
         from . import _dtensor
 

@@ -142,3 +142,8 @@ def test_strided_items(device, foreach):
     x = make((6, 8), device=device)
     check_call(foreach.norm, "norm", [x[:, ::2], x, x.t(), x[0].expand(3, 8)], ulps=4)
     check_call(foreach.max, "max", [x[:, ::2], x, x.t(), x[0].expand(3, 8)])
+
+
+def test_powsum_rounds_to_a_narrower_dtype_first(device, foreach):
+    x = torch.tensor([1.003], device=device)  # 1 in bfloat16, though its square rounds to more
+    assert foreach.powsum([x], 2, dtype=torch.bfloat16)[0].item() == x.bfloat16().double().square().item() == 1

@@ -1,7 +1,6 @@
 """A fused function's call: sort the arguments, trace, run, and shape the results."""
 
 import functools
-import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,6 +8,7 @@ import torch
 from torch import Tensor
 
 from .. import _binding
+from .._loaded import dtensor_class
 from .arguments import Arguments, Signature, holds_tensors
 from .lowering import Partial
 from .parts import Part, trace_in_parts
@@ -24,9 +24,9 @@ _MOST_PLANS = 256
 
 
 def _has_dtensors(inputs: Sequence[Any]) -> bool:
-    module = sys.modules.get("torch.distributed.tensor")
-    return module is not None and any(
-        isinstance(given[0] if type(given) is list else given, module.DTensor) for given in inputs
+    dtensor = dtensor_class()
+    return dtensor is not None and any(
+        isinstance(given[0] if type(given) is list else given, dtensor) for given in inputs
     )
 
 

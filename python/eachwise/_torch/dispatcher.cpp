@@ -189,8 +189,7 @@ std::vector<std::string> override_kernels(bool on_cpu_too) {
   std::vector<std::string> served;
   for (operation* op : all_operations()) {
     for (std::string_view rest = op->overloads; !rest.empty();) {
-      const std::string word(rest.substr(0, rest.find(' ')));
-      rest.remove_prefix(std::min(word.size() + 1, rest.size()));
+      const std::string word(take_word(rest));
       const std::string overload = word == "default" ? "" : word;
       const auto handle = c10::Dispatcher::singleton().findSchema({"aten::" + op->aten_name, overload});
       const kernel_type* type = handle ? types.find(*op, handle->schema()) : nullptr;

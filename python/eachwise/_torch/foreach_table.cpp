@@ -62,21 +62,14 @@ void max_rule(formula& f) {
   f.give(f.reduce(op::largest, engine::facts(f.common).kind == category::floating ? f[0].type() : dtype::int64, f[0]));
 }
 
-/// Argument 0 in the dtype of a norm's arithmetic, which is complex if the tensor is.
-expr norm_operand(formula& f) {
-  const bool wide = f.common == dtype::float64;
-  if (engine::facts(f.dtype_of(0)).kind != category::complex) return f[0];
-  return f.raw(0).to(wide ? dtype::complex128 : dtype::complex64);
-}
-
 void norm_rule(formula& f) {
   constexpr double unbounded = std::numeric_limits<double>::infinity();
   if (f.is(1, unbounded) || f.is(1, -unbounded) || f.kind_of(1).special == kind::negative) f.needs_elements();
-  f.give(norm_of(f, norm_operand(f), 1));
+  f.give(norm_of(f, norm_operand(f, f.common), 1));
 }
 
 void powsum_rule(formula& f) {
-  const expr size = call(op::abs, {norm_operand(f)});
+  const expr size = call(op::abs, {norm_operand(f, f.common)});
   f.give(f.reduce(op::sum, size.type(), power(f, size, 1)));
 }
 

@@ -83,6 +83,11 @@ recipe formula::finish() {
 
 parameter norm_order_parameter() { return {"ord", takes_number | read_on_host, 2, {2, 1, 0, infinite, -infinite}}; }
 
+expr norm_operand(formula& f, dtype real) {
+  if (engine::facts(f.dtype_of(0)).kind != category::complex) return f.raw(0).to(real).to(engine::widened(real));
+  return f.raw(0).to(real == dtype::float64 ? dtype::complex128 : dtype::complex64);
+}
+
 expr norm_of(formula& f, expr x, int k) {
   const dtype real = engine::real_part(x.type());
   if (f.is(k, 2)) return f.reduce(op::norm2, real, x);

@@ -66,6 +66,9 @@ class formula {
   recipe recipe_;
 };
 
+/// Argument 0 as `real` holds it, in the dtype of the arithmetic, which is complex if the argument is.
+expr norm_operand(formula& f, dtype real);
+
 /// The norm of x, in a real dtype, of the order that argument k gives.
 expr norm_of(formula& f, expr x, int k);
 parameter norm_order_parameter();

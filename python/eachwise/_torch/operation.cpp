@@ -25,15 +25,18 @@ std::optional<dtype> engine_dtype(c10::ScalarType type) {
 
 c10::ScalarType torch_dtype(dtype type) { return torch_dtypes[static_cast<int>(type)]; }
 
-bool lists_word(std::string_view words, std::string_view word) {
-  for (std::size_t end = 0; !words.empty(); words.remove_prefix(std::min(end + 1, words.size()))) {
-    end = std::min(words.find(' '), words.size());
-    if (words.substr(0, end) == word) return true;
+std::string_view take_word(std::string_view& words) {
+  const std::string_view word = words.substr(0, words.find(' '));
+  words.remove_prefix(std::min(word.size() + 1, words.size()));
+  return word;
+}
+
+bool parameter::is_called(std::string_view name) const {
+  for (std::string_view rest = names; !rest.empty();) {
+    if (take_word(rest) == name) return true;
   }
   return false;
 }
-
-bool parameter::is_called(std::string_view name) const { return lists_word(names, name); }
 
 recipe operation::make_recipe(const item_signature& signature, std::size_t item) const {
   for (const kind& argument : signature.arguments) {

@@ -175,6 +175,8 @@ std::vector<definition> training_definitions();
 
 std::optional<dtype> engine_dtype(c10::ScalarType type);
 c10::ScalarType torch_dtype(dtype type);
-bool lists_word(std::string_view words, std::string_view word);
+
+/// Removes the first of some words that spaces separate, and gives it.
+std::string_view take_word(std::string_view& words);
 
 }  // namespace eachwise::detail::binding

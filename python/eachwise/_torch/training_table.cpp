@@ -97,12 +97,7 @@ void total_norm_rule(formula& f) {
   const std::optional<dtype> promoted = engine_dtype(f.signature().of_all_items);
   require(promoted && engine::facts(f.common).kind >= category::floating);
   const dtype real = engine::widened(engine::real_part(*promoted));
-  const bool is_complex = engine::facts(f.common).kind == category::complex;
-  const expr norm = norm_of(f,
-                            f.raw(0).to(!is_complex              ? real
-                                        : real == dtype::float64 ? dtype::complex128
-                                                                 : dtype::complex64),
-                            1);
+  const expr norm = norm_of(f, norm_operand(f, real), 1);
   const expr factor = f.raw(2).to(real) / (norm + norm.constant(1e-6));
   f.add_result(norm.to(engine::real_part(*promoted)));
   f.add_result(norm);
