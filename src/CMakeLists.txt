@@ -1,5 +1,5 @@
 set(device_folder ${PROJECT_SOURCE_DIR}/include/eachwise/device)
-file(GLOB device_headers CONFIGURE_DEPENDS ${device_folder}/*.hpp)
+file(GLOB_RECURSE device_headers CONFIGURE_DEPENDS ${device_folder}/*.hpp)
 add_custom_command(
   OUTPUT embedded_headers.cpp
   COMMAND ${CMAKE_COMMAND} -DFOLDER=${device_folder} -DOUTPUT=embedded_headers.cpp -P

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
-#include <eachwise/device/registers.hpp>
+#include <eachwise/device/operands/registers.hpp>
 #include <memory>
 #include <unordered_map>
 

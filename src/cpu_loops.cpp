@@ -1,8 +1,8 @@
 #include "cpu_loops.hpp"
 
-#include <eachwise/device/dither.hpp>
+#include <eachwise/device/math/dither.hpp>
 #include <eachwise/device/math.hpp>
-#include <eachwise/device/registers.hpp>
+#include <eachwise/device/operands/registers.hpp>
 
 namespace eachwise::detail::engine {
 namespace {

@@ -1,7 +1,7 @@
 // The element types of an expression graph.
 #pragma once
 
-#include <eachwise/device/number.hpp>
+#include <eachwise/device/types/number.hpp>
 
 namespace eachwise::detail::engine {
 

@@ -72,7 +72,7 @@ enum class op : u8 {
   EACHWISE_FUNCTIONS(EACHWISE_ROW)
 #undef EACHWISE_ROW
       cast,
-  dither,  ///< see device/dither.hpp
+  dither,  ///< see device/math/dither.hpp
 
   constant,
   value,  ///< a number that the host passes

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
-#include <eachwise/device/functor.hpp>
+#include <eachwise/device/operands/functor.hpp>
 #include <eachwise/device/math.hpp>
 #include <future>
 #include <numeric>

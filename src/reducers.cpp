@@ -1,8 +1,8 @@
 #include "reducers.hpp"
 
 #include <cstring>
-#include <eachwise/device/norm.hpp>
-#include <eachwise/device/outputs.hpp>
+#include <eachwise/device/operands/norm.hpp>
+#include <eachwise/device/operands/outputs.hpp>
 #include <eachwise/plan/error.hpp>
 
 namespace eachwise::detail::engine {

@@ -1,7 +1,7 @@
 // x = f(x, y) over a tile table, with the inputs passing through shared memory by cp.async. For whole vectors only.
 #pragma once
 
-#include <eachwise/device/tile_kernel.hpp>
+#include <eachwise/device/kernels/tile_kernel.hpp>
 
 namespace study {
 

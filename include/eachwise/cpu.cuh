@@ -1,7 +1,7 @@
 // The calls on host memory: plain loops, on the calling thread, with the GPU's conversions and math.
 #pragma once
 
-#include "device/norm.hpp"
+#include "device/operands/norm.hpp"
 #include "operands.cuh"
 
 namespace eachwise {

@@ -1,7 +1,7 @@
 // Maps CUDA's 16-bit floats onto ours.
 #pragma once
 
-#include "device/number.hpp"
+#include "device/types/number.hpp"
 
 // NOLINTBEGIN(bugprone-reserved-identifier)
 struct __half;

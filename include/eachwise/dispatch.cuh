@@ -2,7 +2,7 @@
 #pragma once
 
 #include "device/kernels.hpp"
-#include "device/lookup_kernels.hpp"
+#include "device/kernels/lookup_kernels.hpp"
 #include "operands.cuh"
 #include "runtime.cuh"
 

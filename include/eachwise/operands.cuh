@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "cuda_types.cuh"
-#include "device/outputs.hpp"
+#include "device/operands/outputs.hpp"
 #include "plan/checks.hpp"
 #include "plan/tuning.hpp"
 

@@ -108,7 +108,7 @@ def cache_key() -> str:
     headers = [
         *native.glob("engine/*"),
         *native.glob("include/eachwise/plan/*"),
-        *native.glob("include/eachwise/device/*"),
+        *native.glob("include/eachwise/device/**/*.hpp"),
     ]
     digest = hashlib.sha256(f"{torch.version.git_version} {UNITS}".encode())
     for path in sorted([*SOURCES.glob("*.?pp"), *headers], key=lambda path: path.name):

@@ -5,7 +5,7 @@
 // that it met on the way become the kernel's parameters.
 #pragma once
 
-#include "../device/results.hpp"
+#include "../device/operands/results.hpp"
 #include "primitives.cuh"
 
 namespace eachwise::detail::tiled {

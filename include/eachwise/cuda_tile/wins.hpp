@@ -2,7 +2,7 @@
 #pragma once
 
 #include "../device/math.hpp"
-#include "../device/outputs.hpp"
+#include "../device/operands/outputs.hpp"
 #include "trait.hpp"
 
 namespace eachwise::detail::tiled {

@@ -1,7 +1,7 @@
 // A thread's share of a tile, in registers, for people who write their own kernels.
 #pragma once
 
-#include "norm.hpp"
+#include "operands/norm.hpp"
 
 namespace eachwise {
 namespace detail {

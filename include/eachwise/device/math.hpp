@@ -1,7 +1,7 @@
 // Every built-in function object. g++, nvcc and NVRTC all compile this one definition.
 #pragma once
 
-#include "arithmetic.hpp"
-#include "comparison.hpp"
-#include "elementary.hpp"
-#include "pack_operators.hpp"
+#include "math/arithmetic.hpp"
+#include "math/comparison.hpp"
+#include "math/elementary.hpp"
+#include "math/pack_operators.hpp"

@@ -1,7 +1,7 @@
 // How a call is laid out on the GPU.
 #pragma once
 
-#include "language.hpp"
+#include "types/language.hpp"
 
 namespace eachwise {
 

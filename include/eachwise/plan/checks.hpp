@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "../device/tile_table.hpp"
+#include "../device/kernels/tile_table.hpp"
 #include "error.hpp"
 #include "job.hpp"
 

@@ -1,8 +1,8 @@
 // Splits an item into a head, aligned vectors and a tail.
 #pragma once
 
-#include "../device/registers.hpp"
-#include "../device/tile_table.hpp"
+#include "../device/operands/registers.hpp"
+#include "../device/kernels/tile_table.hpp"
 #include "job.hpp"
 
 namespace eachwise::detail {

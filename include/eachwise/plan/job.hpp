@@ -5,7 +5,7 @@
 #include <cstring>
 #include <span>
 
-#include "../device/language.hpp"
+#include "../device/types/language.hpp"
 
 namespace eachwise::detail {
 

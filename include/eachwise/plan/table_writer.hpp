@@ -1,10 +1,10 @@
-// Fills tile tables, in the layout that device/tile_table.hpp describes.
+// Fills tile tables, in the layout that device/kernels/tile_table.hpp describes.
 #pragma once
 
 #include <cstring>
 #include <vector>
 
-#include "../device/tile_table.hpp"
+#include "../device/kernels/tile_table.hpp"
 #include "error.hpp"
 #include "job.hpp"
 

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "../device/policy.hpp"
-#include "../device/tile_table.hpp"
+#include "../device/kernels/tile_table.hpp"
 #include "error.hpp"
 
 namespace eachwise {

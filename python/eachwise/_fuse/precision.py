@@ -17,7 +17,7 @@ def _avalanche(x: Tensor) -> Tensor:
 
 
 def round_stochastically(input: Tensor, like: Tensor, place: Tensor, stream: Tensor) -> Tensor:
-    """`input` in the dtype of `like`. For bfloat16, as device/dither.hpp does, with counters from `place` on."""
+    """`input` in the dtype of `like`. For bfloat16, as device/math/dither.hpp does, with counters from `place` on."""
     if like.dtype != torch.bfloat16:
         return input.to(like.dtype)
     counter = torch.arange(input.numel(), device=input.device).view(input.shape) + place

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "apply.hpp"
-#include "math.hpp"
+#include "../math.hpp"
 
 namespace eachwise {
 namespace detail {

@@ -1,7 +1,7 @@
 // A kernel's inputs and outputs as types: where their sources lie in a tile table, and whether the functor fits them.
 #pragma once
 
-#include "outputs.hpp"
+#include "../operands/outputs.hpp"
 #include "tile_table.hpp"
 
 namespace eachwise::detail {

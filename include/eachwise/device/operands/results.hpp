@@ -1,7 +1,7 @@
 // Takes apart what a functor returns: one value or a tuple, scalars or packs, to be stored always or on a condition.
 #pragma once
 
-#include "pack.hpp"
+#include "../types/pack.hpp"
 
 namespace eachwise {
 namespace detail {

@@ -2,7 +2,7 @@
 // kernel may ask for it while the one before it still runs.
 #pragma once
 
-#include "inputs.hpp"
+#include "../operands/inputs.hpp"
 
 namespace eachwise::detail {
 

@@ -2,7 +2,7 @@
 // Checkpoints rely on it: a change here changes how a resumed run continues.
 #pragma once
 
-#include "language.hpp"
+#include "../types/language.hpp"
 
 namespace eachwise::detail {
 

@@ -1,7 +1,7 @@
 // Turns the scalar definition of an operation into a function object for mixed types and for packs.
 #pragma once
 
-#include "pack_instructions.hpp"
+#include "../types/pack_instructions.hpp"
 
 namespace eachwise::detail {
 

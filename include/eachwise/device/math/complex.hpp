@@ -2,7 +2,7 @@
 #pragma once
 
 #include "libm.hpp"
-#include "number.hpp"
+#include "../types/number.hpp"
 
 namespace eachwise::detail {
 

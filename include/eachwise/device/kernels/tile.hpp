@@ -1,8 +1,8 @@
 // The work on one tile: load, apply the functor, store. One array, lists and reductions all come through here.
 #pragma once
 
-#include "outputs.hpp"
-#include "policy.hpp"
+#include "../operands/outputs.hpp"
+#include "../policy.hpp"
 #include "prefetch.hpp"
 #include "tile_table.hpp"
 

@@ -1,7 +1,7 @@
 // Consecutive elements held in 32-bit registers exactly as they lie in memory, and the loads and stores for them.
 #pragma once
 
-#include "pack.hpp"
+#include "../types/pack.hpp"
 
 namespace eachwise::detail {
 

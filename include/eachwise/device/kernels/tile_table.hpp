@@ -13,7 +13,7 @@
 // A table of up to `single_table_bytes` holds one item: its extent and sources follow the header, each 8-aligned.
 #pragma once
 
-#include "language.hpp"
+#include "../types/language.hpp"
 
 namespace eachwise::detail {
 

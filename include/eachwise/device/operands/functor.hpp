@@ -1,7 +1,7 @@
 // What can be said about a functor from outside: how to run it, and what it costs.
 #pragma once
 
-#include "function.hpp"
+#include "../math/function.hpp"
 
 namespace eachwise {
 namespace detail {

@@ -1,7 +1,7 @@
 // The C math library under one overloaded name for float and double, on the host and on the device.
 #pragma once
 
-#include "language.hpp"
+#include "../types/language.hpp"
 
 #if !defined(__CUDACC__)
 #include <cmath>
