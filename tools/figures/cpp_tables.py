@@ -1,12 +1,11 @@
 """The tables of docs/performance-cpp.md and docs/tile.md."""
 
-import itertools
 from collections.abc import Callable
 
-from layout import SLOWER, amount, by_card, factor, ratio, span, table
+from layout import ABSENT, SLOWER, amount, by_card, fine_ratio, ratio, span, table
 from measurements import OURS, Card, CppRow
 
-SIZES = ["2^16", "2^20", "2^24", "2^28", "2^31"]
+SIZES = {"2^16": "2^16", "2^20": "2^20", "2^24 to 2^31": "2^24 2^28 2^31"}
 FAMILIES = {
     "activations, 16-bit": "activation/*16",
     "activations, f32": "activation/*/f32",
@@ -22,6 +21,14 @@ FAMILIES = {
     "fib": "compute/fib/*",
     "heavy": "compute/heavy*",
     "clamp": "clamp/*",
+}
+CUDA_TILE_FAMILIES = {
+    "`exp`": "activation/exp/*",
+    "`gelu`, `sigmoid`, `tanh` of floats": "*/gelu/f32 */sigmoid/f32 */tanh/f32",
+    "16-bit `gelu`, `sigmoid`, `sin`, `tanh`": "*/gelu/*16 */sigmoid/*16 */sin/*16 */tanh/*16",
+    "`relu`, and `sin` of floats": "*/relu/* */sin/f32",
+    "binary, BabelStream, copy": "binary/* babelstream/* memory/copy/*",
+    "fill": "memory/fill/*",
 }
 
 
@@ -47,17 +54,8 @@ def machines(cards: list[Card]) -> str:
 
 
 def one_array(cards: list[Card]) -> str:
-    columns = {size: _span_at(size, CppRow.over_cub) for size in SIZES}
+    columns = {title: _span_at(sizes, CppRow.over_cub) for title, sizes in SIZES.items()}
     return by_card(cards, "family", FAMILIES, columns | {"share at 2^28": _span_at("2^28", CppRow.share)})
-
-
-def bandwidths(cards: list[Card]) -> str:
-    def show(row: CppRow) -> str:
-        return " / ".join(amount(row.gb_s[contestant]) for contestant in [OURS, *row.cubs])
-
-    names = ["binary/add/bf16", "activation/gelu/bf16", "activation/sin/f16", "misaligned/triad/i8"]
-    columns = {size: _at(size, show) for size in ("2^16", "2^28")}
-    return by_card(cards, "row", {f"`{name}`": name for name in names}, columns)
 
 
 def clamp(cards: list[Card]) -> str:
@@ -66,16 +64,18 @@ def clamp(cards: list[Card]) -> str:
 
 
 def losses(cards: list[Card]) -> str:
-    counts, lines = [], []
-    for card in cards:
-        compared = [row for row in card.cpp_rows() if row.cubs]
-        slower = sorted((row for row in compared if row.over_cub() < SLOWER), key=lambda row: (row.name, row.workload))
-        if compared:
-            counts.append(f"{len(slower)} of {len(compared)} on the {card.name}")
-        for name, rows in itertools.groupby(slower, lambda row: row.name):
-            lines.append([card.name, f"`{name}`", ", ".join(f"{row.over_cub():.3f} at {row.workload}" for row in rows)])
+    def slower(card: Card, name: str = "*") -> list[CppRow]:
+        return [row for row in card.cpp_rows(name) if row.cubs and row.over_cub() < SLOWER]
+
+    def speeds(card: Card, name: str) -> str:
+        rows = sorted(slower(card, name), key=lambda row: row.workload)
+        return ", ".join(f"{fine_ratio(row.over_cub())} at {row.workload}" for row in rows) or ABSENT
+
+    compared = {card: sum(bool(row.cubs) for row in card.cpp_rows()) for card in cards}
+    counts = (f"{len(slower(card))} of {count} on the {card.name}" for card, count in compared.items() if count)
     summary = f"Pairs of row and size below {SLOWER} of the faster CUB: {', '.join(counts)}."
-    return f"{summary}\n\n{table(['card', 'row', 'speed over CUB'], lines)}" if lines else summary
+    names = {f"`{name}`": name for name in sorted(row.name for card in cards for row in slower(card))}
+    return f"{summary}\n\n{by_card(cards, 'row', names, {'speed over CUB': speeds})}" if names else summary
 
 
 def lists(cards: list[Card]) -> str:
@@ -93,33 +93,37 @@ def lists(cards: list[Card]) -> str:
 
 
 def packed(cards: list[Card]) -> str:
-    columns = {
-        "GB/s": _at("2^28", lambda row: amount(row.gb_s[OURS])),
-        "over by hand": _at("2^28", lambda row: factor(row.over("by hand"))),
-        "over float": _at("2^28", lambda row: factor(row.over("float"))),
-    }
-    return by_card(cards, "row", _names(cards, "packed/*"), columns)
+    def over(peer: str) -> Callable[[Card, str], str]:
+        return _span_at("2^28", lambda row: row.over(peer))
+
+    chains = {f"`{chain}`": f"packed/{chain}/*" for chain in ("add_min_max", "add_sub", "fma")}
+    return by_card(cards, "chain", chains, {"over intrinsics": over("by hand"), "over float": over("float")})
 
 
 def reductions(cards: list[Card]) -> str:
     columns = {
         "GB/s": _at("2^28", lambda row: amount(row.gb_s[OURS])),
         "share": _at("2^28", lambda row: ratio(row.share())),
-        "over CUB": _at("2^28", lambda row: f"{row.over_cub():.3f}"),
+        "over CUB": _at("2^28", lambda row: fine_ratio(row.over_cub())),
     }
     return by_card(cards, "row", _names(cards, "reduce/*"), columns)
 
 
-def tile(cards: list[Card]) -> str:
-    def show(size: str) -> Callable[[Card, str], str]:
-        def speeds(card: Card, name: str) -> str:
-            row = card.tile[f"{name} {size}"]
-            return " / ".join(map(amount, (row.gb_s["tile"], row.gb_s["usual"], row.faster_cub())))
+def cuda_tile(cards: list[Card]) -> str:
+    def over(peer: Callable[[CppRow], float], size: str, show: Callable[[float], str]) -> Callable[[Card, str], str]:
+        return lambda card, names: span(
+            (row.gb_s["tile"] / peer(row) for row in card.cuda_tile_rows(names, size)), show
+        )
 
-        return speeds
+    def usual(row: CppRow) -> float:
+        return row.gb_s["usual"]
 
-    names = {f"`{row.name}`": row.name for card in cards for row in card.tile.values()}
-    return by_card(cards, "row", names, {size: show(size) for size in ("2^20", "2^28")})
+    columns = {
+        "2^20": over(usual, "2^20", ratio),
+        "2^28": over(usual, "2^28", fine_ratio),
+        "2^28, over CUB": over(CppRow.faster_cub, "2^28", ratio),
+    }
+    return by_card(cards, "functions", CUDA_TILE_FAMILIES, columns)
 
 
 def compile_time(seconds: dict[str, float]) -> str:

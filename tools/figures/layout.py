@@ -10,7 +10,7 @@ TIMES = "\N{MULTIPLICATION SIGN}"
 SLOWER = 0.98
 """A ratio of speeds below this is a loss; above it, runs differ by as much."""
 
-_MOST_COLUMNS_SIDE_BY_SIDE = 8
+_MOST_COLUMNS_SIDE_BY_SIDE = 10
 
 
 def amount(value: float) -> str:
@@ -19,6 +19,10 @@ def amount(value: float) -> str:
 
 def ratio(value: float) -> str:
     return f"{value:.2f}"
+
+
+def fine_ratio(value: float) -> str:
+    return f"{value:.3f}"
 
 
 def factor(value: float) -> str:

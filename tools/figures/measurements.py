@@ -121,6 +121,11 @@ def _cpp_rows(folder: Path, pattern: str) -> list[CppRow]:
     return list(rows.values())
 
 
+def read_tuning(data: Path) -> list[dict[str, str]]:
+    """The sweeps behind docs/tuning.md. measure.py does not write them, since most need a changed kernel."""
+    return list(_lines(data, "tuning.csv"))
+
+
 def read_json(path: Path) -> Measured[Any]:
     return Measured(json.loads(path.read_text()) if path.exists() else {})
 
@@ -134,7 +139,7 @@ class Card:
         self.machine = read_json(folder / "machine.json")
         self.startup = read_json(folder / "startup.json")
         self.study = list(_lines(folder, "study.csv"))
-        self.tile = Measured({f"{row.name} {row.workload}": row for row in _cpp_rows(folder, "tile.csv")})
+        self._cuda_tile = _cpp_rows(folder, "tile.csv")
         self._python = _python_rows(folder)
         self._cpp = _cpp_rows(folder, "cpp-*.csv")
 
@@ -150,6 +155,9 @@ class Card:
 
     def cpp_row(self, name: str = "*", workload: str = "*") -> CppRow:
         return _first(self.cpp_rows(name, workload))
+
+    def cuda_tile_rows(self, name: str, workload: str) -> list[CppRow]:
+        return [row for row in self._cuda_tile if _matches(row.name, name) and _matches(row.workload, workload)]
 
 
 def read_cards(data: Path) -> list[Card]:

@@ -1,6 +1,7 @@
 """The tables of docs/performance.md."""
 
 import statistics
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 
 from layout import ABSENT, SLOWER, amount, by_card, factor, ratio, span, table
@@ -25,8 +26,16 @@ def _of_rows(cards: list[Card], labels: str, columns: Columns, *patterns: str) -
     return by_card(cards, labels, rows, {title: column(show) for title, show in columns.items()})
 
 
-def _workloads(cards: list[Card], suite: str) -> dict[str, str]:
-    return {f"`{row.workload}`": row.workload for card in cards for row in card.python_rows(suite)}
+def _share(row: PythonRow) -> str:
+    return ratio(row.share())
+
+
+def _gpu_speed_up(row: PythonRow) -> str:
+    return factor(row.gpu_speed_up())
+
+
+_EAGER: Columns = {"eager": lambda row: amount(row.eager[OURS]), "speed-up": lambda row: factor(row.speed_up())}
+_EAGER_AND_SHARE: Columns = {**_EAGER, "eager share": lambda row: ratio(row.eager_share())}
 
 
 def machines(cards: list[Card]) -> str:
@@ -37,55 +46,37 @@ def machines(cards: list[Card]) -> str:
 
 def list_add(cards: list[Card]) -> str:
     columns: Columns = {
-        "floor": lambda row: amount(row.floor),
-        "GPU": lambda row: amount(row.gpu[OURS]),
-        "share": lambda row: ratio(row.share()),
+        "share": _share,
         "torch's share": lambda row: ratio(row.share("torch")),
         "host": lambda row: amount(row.host[OURS]),
-        "eager": lambda row: amount(row.eager[OURS]),
-        "torch's eager": lambda row: amount(row.eager["torch"]),
-        "speed-up": lambda row: factor(row.speed_up()),
+        **_EAGER,
     }
     return _of_rows(cards, "workload", columns, "lists", "add_", "*", "bfloat16")
 
 
 def list_ops(cards: list[Card]) -> str:
-    def shares(op: str) -> Callable[[Card, str], str]:
-        return lambda card, workload: span(row.share() for row in card.python_rows("lists", op, workload))
+    def shares(workload: str) -> Callable[[Card, str], str]:
+        return lambda card, op: span(row.share() for row in card.python_rows("lists", op, workload))
 
-    def speed_up(op: str) -> Callable[[Card, str], str]:
-        return lambda card, workload: factor(card.python_row("lists", op, workload, "bfloat16").speed_up())
-
-    columns = {f"`{op}`": shares(op) for op in ("add_", "lerp_", "mul_", "addcmul_", "add", "norm")}
-    columns |= {f"`{op}`, eager": speed_up(op) for op in ("add", "norm")}
-    return by_card(cards, "workload", _workloads(cards, "lists"), columns)
-
-
-_EAGER: Columns = {
-    "eager": lambda row: amount(row.eager[OURS]),
-    "torch's": lambda row: amount(row.eager["torch"]),
-    "speed-up": lambda row: factor(row.speed_up()),
-}
+    columns = {f"share, `{workload}`": shares(workload) for workload in ("resnet50", "tiny10k")}
+    columns["speed-up"] = lambda card, op: span((row.speed_up() for row in card.python_rows("lists", op)), factor)
+    return by_card(cards, "op", {f"`{op}`": op for op in ("lerp_", "mul_", "addcmul_", "add", "norm")}, columns)
 
 
 def clipping(cards: list[Card]) -> str:
-    columns = {**_EAGER, "share": lambda row: ratio(row.eager_share())}
-    return _of_rows(cards, "workload", columns, "lists", "clip_grad_norm_", "*", "bfloat16")
+    return _of_rows(cards, "workload", _EAGER_AND_SHARE, "lists", "clip_grad_norm_", "*", "bfloat16")
 
 
 def optimizer_step(cards: list[Card]) -> str:
     columns: Columns = {
-        "floor": lambda row: amount(row.floor),
-        "eager": lambda row: amount(row.eager[OURS]),
-        "share": lambda row: ratio(row.eager_share()),
-        "torch's eager": lambda row: amount(row.eager["torch"]),
-        "speed-up": lambda row: factor(row.speed_up()),
-        "GPU": lambda row: amount(row.gpu[OURS]),
-        "torch's GPU": lambda row: amount(row.gpu["torch"]),
-        "host, new gradients": lambda row: amount(row.renewed_host) if row.renewed_host else ABSENT,
-        "extra KiB": lambda row: amount(row.extra_bytes / 1024),
+        **_EAGER_AND_SHARE,
+        "GPU speed-up": _gpu_speed_up,
+        "host": lambda row: amount(row.renewed_host) if row.renewed_host else ABSENT,
     }
-    return _of_rows(cards, "workload | dtype", columns, "step")
+    times = _of_rows(cards, "workload | dtype", columns, "step")
+    if extra := [row.extra_bytes / 1024 for card in cards for row in card.python_rows("step")]:
+        return f"{times}\n\nBeyond its state, a step holds {span(extra, amount)} KiB of device memory."
+    return times
 
 
 def training_step(cards: list[Card]) -> str:
@@ -97,51 +88,44 @@ def training_step(cards: list[Card]) -> str:
     return _of_rows(cards, "op", columns, "training")
 
 
-def overloads(cards: list[Card]) -> str:
-    def spread(speed_up: Callable[[PythonRow], float]) -> Callable[[Card, str], str]:
-        def show(card: Card, workload: str) -> str:
-            values = [speed_up(row) for row in card.python_rows("overloads", workload=workload)]
+def under_enable(cards: list[Card]) -> str:
+    def spread(speed_up: Callable[[PythonRow], float], *patterns: str) -> Callable[[Card], str]:
+        def show(card: Card) -> str:
+            values = [speed_up(row) for row in card.python_rows(*patterns)]
             if not values:
                 raise NotMeasured
-            return ", ".join(factor(pick(values)) for pick in (min, statistics.median, max))
+            return f"{factor(statistics.median(values))} ({span(values)})"
 
         return show
 
-    columns = {"GPU": spread(PythonRow.gpu_speed_up), "eager": spread(PythonRow.speed_up)}
-    return by_card(cards, "workload", _workloads(cards, "overloads"), columns)
-
-
-def stock_optimizers(cards: list[Card]) -> str:
-    return _of_rows(cards, "op", _EAGER, "optimizers")
+    rows = {
+        f"every list op | `{workload}` | {clock}": spread(speed_up, "overloads", "*", workload)
+        for workload in ("resnet50", "one_small")
+        for clock, speed_up in (("GPU", PythonRow.gpu_speed_up), ("eager", PythonRow.speed_up))
+    }
+    for kind in ("foreach", "fused"):
+        name = f"`torch.optim` steps, `{kind}=True` | `resnet50` | eager"
+        rows[name] = spread(PythonRow.speed_up, "optimizers", f"*.{kind}", "resnet50")
+    return by_card(cards, "calls | workload | time", rows, {"speed-up": lambda card, show: show(card)})
 
 
 def reductions(cards: list[Card]) -> str:
-    columns: Columns = {
-        "GPU": lambda row: amount(row.gpu[OURS]),
-        "share": lambda row: ratio(row.share()),
-        "torch's": lambda row: amount(row.gpu["torch"]),
-    }
-    return _of_rows(cards, "op | dtype", columns, "reductions")
+    def over_ops(value: Callable[[PythonRow], float], show: Callable[[float], str]) -> Callable[[Card, str], str]:
+        return lambda card, dtype: span(map(value, card.python_rows("reductions", dtype=dtype)), show)
+
+    columns = {"share": over_ops(PythonRow.share, ratio), "GPU speed-up": over_ops(PythonRow.gpu_speed_up, factor)}
+    return by_card(cards, "dtype", {short: dtype for dtype, short in SHORT_DTYPES.items()}, columns)
 
 
 def fused_functions(cards: list[Card]) -> str:
-    columns: Columns = {
-        "GPU": lambda row: amount(row.gpu[OURS]),
-        "share": lambda row: ratio(row.share()),
-        "eager": lambda row: amount(row.eager[OURS]),
-        "chain's eager": lambda row: amount(row.eager["torch"]),
-    }
-    return _of_rows(cards, "op | workload | dtype", columns, "fuse")
+    return _of_rows(cards, "op | workload | dtype", {"share": _share, **_EAGER}, "fuse")
 
 
 def beside_compile(cards: list[Card]) -> str:
-    def both(clock: Callable[[PythonRow], Mapping[str, float]]) -> Callable[[PythonRow], str]:
-        return lambda row: f"{amount(clock(row)[OURS])} / {amount(clock(row)['compile'])}"
-
-    columns = {
-        "GPU": both(lambda row: row.gpu),
-        "eager": both(lambda row: row.eager),
-        "compiling, s": lambda row: amount(row.first_call_s["compile"]),
+    columns: Columns = {
+        "GPU speed-up": lambda row: factor(row.gpu_speed_up("compile")),
+        "speed-up": lambda row: factor(row.speed_up("compile")),
+        "`torch.compile`'s first call, s": lambda row: amount(row.first_call_s["compile"]),
     }
     return _of_rows(cards, "op", columns, "compile")
 
@@ -152,15 +136,19 @@ def startup(cards: list[Card]) -> str:
 
 
 def _losses(card: Card) -> Iterable[list[str]]:
+    """A line for each workload, dtype, clock and peer, with its slowest op first."""
+    speeds: defaultdict[tuple[str, ...], list[tuple[float, str]]] = defaultdict(list)
     for row in card.python_rows():
         for clock, times in (("GPU", row.gpu), ("eager", row.eager)):
             peers = {name: time for name, time in times.items() if name != OURS}
             if peers and OURS in times and min(peers.values()) < SLOWER * times[OURS]:
                 peer = min(peers, key=peers.__getitem__)
-                what = [f"`{row.op}`", f"`{row.workload}`", SHORT_DTYPES[row.dtype]]
-                yield [card.name, *what, clock, amount(times[OURS]), f"{amount(peers[peer])} ({peer})"]
+                where = (f"`{row.workload}`", SHORT_DTYPES[row.dtype], clock, peer)
+                speeds[where].append((peers[peer] / times[OURS], row.op))
+    for key, ops in sorted(speeds.items()):
+        yield [card.name, *key, ", ".join(f"`{op}` {ratio(speed)}" for speed, op in sorted(ops))]
 
 
 def losses(cards: list[Card]) -> str:
     lines = [line for card in cards for line in _losses(card)]
-    return table(["card", "op", "workload", "dtype", "time", OURS, "the fastest peer"], lines) if lines else "None."
+    return table(["card", "workload", "dtype", "time", "beside", "op, and its speed-up"], lines) if lines else "None."

@@ -15,7 +15,8 @@ import cpp_tables
 import headline
 import python_tables
 import study_table
-from measurements import DATA, ROOT, TRAINING_EXAMPLE, Card, read_cards, read_json
+import tuning_table
+from measurements import DATA, ROOT, TRAINING_EXAMPLE, Card, read_cards, read_json, read_tuning
 
 _BLOCK = re.compile(r"^(<!-- figures: (\S+) -->\n)(?:(?!<!-- figures: ).*\n)*?(<!-- end -->)$", re.MULTILINE)
 
@@ -30,8 +31,7 @@ def tables(root: Path) -> dict[str, Callable[[list[Card]], str]]:
         "clipping": python_tables.clipping,
         "optimizer-step": python_tables.optimizer_step,
         "training-step": python_tables.training_step,
-        "overloads": python_tables.overloads,
-        "stock-optimizers": python_tables.stock_optimizers,
+        "under-enable": python_tables.under_enable,
         "python-reductions": python_tables.reductions,
         "fused-functions": python_tables.fused_functions,
         "beside-compile": python_tables.beside_compile,
@@ -39,14 +39,16 @@ def tables(root: Path) -> dict[str, Callable[[list[Card]], str]]:
         "cpp-machines": cpp_tables.machines,
         "cpp-losses": cpp_tables.losses,
         "one-array": cpp_tables.one_array,
-        "bandwidths": cpp_tables.bandwidths,
         "clamp": cpp_tables.clamp,
         "cpp-lists": cpp_tables.lists,
         "packed": cpp_tables.packed,
         "cpp-reductions": cpp_tables.reductions,
         "compile-time": lambda _: cpp_tables.compile_time(read_json(root / DATA / "compile-time.json")),
-        "tile": cpp_tables.tile,
+        "cuda-tile": cpp_tables.cuda_tile,
         "study": study_table.study,
+        "tuning-vectors": lambda _: tuning_table.sweep(read_tuning(root / DATA), "vectors"),
+        "tuning-loads": lambda _: tuning_table.sweep(read_tuning(root / DATA), "loads"),
+        "tuning-misaligned": lambda _: tuning_table.sweep(read_tuning(root / DATA), "misaligned outputs"),
     }
 
 
