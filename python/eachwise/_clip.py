@@ -82,13 +82,14 @@ def _measure(tensors: list[Tensor], order: float, max_norm: float) -> _Measured 
         if sharded:
             from . import _dtensor
 
-            parts += _dtensor.norms_of_shards(sharded, functools.partial(local_norm, order=order))
+            parts += _dtensor.norms_of_shards(sharded, functools.partial(local_norm, order=order), order)
         measured = _measure_on_one_device([part.to(tensors[0].device) for part in parts], order, max_norm)
         if measured is None:
             return None
         dtype = functools.reduce(torch.promote_types, {tensor.dtype for tensor in tensors}).to_real()
         norm = measured.unrounded.to(dtype)
-        return measured._replace(norm=_dtensor.replicated_like(norm, sharded[0]) if sharded else norm)
+        like = next((tensor for tensor in sharded if not _dtensor.is_left_out(tensor.device_mesh)), None)
+        return measured._replace(norm=norm if like is None else _dtensor.replicated_like(norm, like))
 
 
 def _refuse_nonfinite(measured: _Measured, order: float) -> None:

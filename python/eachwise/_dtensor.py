@@ -1,8 +1,9 @@
 """DTensors, as their local shards."""
 
 import functools
+import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -14,6 +15,8 @@ from torch.distributed.tensor._dtensor_spec import DTensorSpec
 from torch.distributed.tensor._utils import compute_local_shape_and_global_offset
 
 from . import _binding
+from ._compat import dtensor_of
+from ._loaded import shards_of
 
 Layout = tuple[DeviceMesh, tuple[Placement, ...]]
 
@@ -57,50 +60,82 @@ def foreach(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     return tuple(sharded_like(shard, like) for shard, like in zip(shards, lists[0], strict=True))
 
 
+def is_left_out(mesh: DeviceMesh) -> bool:
+    return mesh.get_coordinate() is None
+
+
+def _for_collective(values: Tensor, mesh: DeviceMesh) -> Tensor:
+    """FSDP2 may keep shards on the CPU, which NCCL cannot send from."""
+    return values if values.device.type == mesh.device_type else values.to(mesh.device_type)
+
+
 def gathered(values: Tensor, mesh: DeviceMesh, replicated: tuple[bool, ...]) -> Tensor:
     """The values of each shard, a row each. Along the mesh's replicated dimensions, they are taken once."""
     placements = [Replicate() if same else Shard(0) for same in replicated]
-    return DTensor.from_local(values.unsqueeze(0), mesh, placements).full_tensor()
+    return DTensor.from_local(values.unsqueeze(0), mesh, placements).full_tensor().to(values.device)
 
 
-def norms_of_shards(tensors: Sequence[DTensor], local_norm: Callable[[list[Tensor]], Tensor]) -> list[Tensor]:
-    """Vectors whose joint norm is that of the whole tensors: a norm for each shard, with replicas counted once."""
-    groups: dict[tuple[DeviceMesh, tuple[bool, ...]], list[Tensor]] = defaultdict(list)
+def _replicated(placements: Sequence[Placement]) -> tuple[bool, ...]:
+    return tuple(placement.is_replicate() for placement in placements)
+
+
+def holds_on_all_shards(truth: Tensor, like: Any) -> bool:
+    mesh = like.device_mesh
+    return not is_left_out(mesh) and bool(gathered(truth.float(), mesh, _replicated(like.placements)).all())
+
+
+def norms_of_shards(
+    tensors: Sequence[DTensor], local_norm: Callable[[list[Tensor]], Tensor], order: float
+) -> list[Tensor]:
+    """Tensors whose joint norm is that of the whole tensors: a norm for each shard, with replicas counted once."""
+    shards: dict[Layout, list[Tensor]] = defaultdict(list)
     for tensor in tensors:
-        placements = [Replicate() if placement.is_partial() else placement for placement in tensor.placements]
-        summed = tensor if tuple(placements) == tensor.placements else tensor.redistribute(placements=placements)
-        groups[tensor.device_mesh, tuple(p.is_replicate() for p in placements)].append(summed.to_local())
-    # Gathering the norms, unlike summing their powers, is right for every order and cannot overflow.
-    return [gathered(local_norm(shards), mesh, replicated) for (mesh, replicated), shards in groups.items()]
-
-
-def _sharded_dimensions(placements: Sequence[Placement]) -> list[int]:
-    return [dimension for dimension, placement in enumerate(placements) if not placement.is_replicate()]
+        placements = tuple(Replicate() if placement.is_partial() else placement for placement in tensor.placements)
+        shards[tensor.device_mesh, placements].append(shards_of(_redistributed(tensor, tensor.device_mesh, placements)))
+    return exchange_norms(shards, local_norm, order)
 
 
 @functools.lru_cache(maxsize=64)
 def _other_shards(layouts: tuple[Layout, ...], device: torch.device) -> Tensor:
-    """For each rank and layout: whether it holds a shard of the same replica as this rank."""
+    """For each rank and layout: whether it holds a shard of this rank's replica, or of the first if this has none."""
     holds = torch.zeros(dist.get_world_size(), len(layouts), dtype=torch.bool, device="cpu")
     for column, (mesh, placements) in enumerate(layouts):
-        mine = zip(mesh.get_coordinate() or (), placements, strict=True)
+        mine = zip(mesh.get_coordinate() or [0] * mesh.ndim, placements, strict=True)
         ranks = mesh.mesh[tuple(at if placement.is_replicate() else slice(None) for at, placement in mine)]
         holds[ranks.flatten().long(), column] = True
     return holds.to(device)
 
 
-def exchange_norms(norms: Tensor, layouts: Sequence[Layout]) -> Tensor:
-    """From this rank's norm for each layout, values whose joint norm is that of the whole tensors."""
-    groups = {mesh.get_group(each) for mesh, placements in layouts for each in _sharded_dimensions(placements)}
-    if len(groups) > 1 and all(mesh.size() < dist.get_world_size() for mesh, _ in layouts):
-        replicated = [tuple(placement.is_replicate() for placement in placements) for _, placements in layouts]
-        return torch.cat([gathered(norms[i], layout[0], replicated[i]) for i, layout in enumerate(layouts)])
-    # Each rank fills a row of its own. That sum, unlike one of squares, is exact and cannot overflow.
-    group = next(iter(groups)) if len(groups) == 1 else None
-    by_rank = norms.new_zeros(dist.get_world_size(group), len(layouts))
-    by_rank[dist.get_rank(group)] = norms
+def exchange_norms(
+    shards: Mapping[Layout, list[Tensor]], local_norm: Callable[[list[Tensor]], Tensor], order: float = 2
+) -> list[Tensor]:
+    """From this rank's shards for each layout, tensors whose joint norm is that of the whole tensors.
+
+    If a mesh spans all ranks, each gets the norm of everything, so that all clip alike. Otherwise the other ranks
+    may not be in this call, and each gets the norm of the meshes that it is in.
+    """
+    device, neutral = next(iter(shards.values()))[0].device, 0 if order > 0 else math.inf
+    norms = {layout: local_norm(each).to(device) for layout, each in shards.items()}
+    spans = [mesh.size() == dist.get_world_size() for mesh, _ in norms]
+    if not any(spans):
+        own = [gathered(norm, mesh, _replicated(each)) for (mesh, each), norm in norms.items() if not is_left_out(mesh)]
+        return own or [torch.full((), neutral, dtype=torch.float32, device=device)]
+    parts, group = [], None
+    if all(spans):
+        parts = [norms.pop(layout) for layout in list(norms) if all(_replicated(layout[1]))]
+        groups = {mesh.get_group(at) for mesh, each in norms for at, same in enumerate(_replicated(each)) if not same}
+        if not groups:
+            return parts
+        group = groups.pop() if len(groups) == 1 else None
+    layouts = tuple(norms)
+    # Each rank fills a row of its own. That sum, unlike one of powers, is exact and cannot overflow.
+    mine = _for_collective(torch.stack(list(norms.values())), layouts[0][0])
+    by_rank = mine.new_zeros(dist.get_world_size(group), len(layouts))
+    by_rank[dist.get_rank(group)] = mine
     dist.all_reduce(by_rank, group=group)
-    return by_rank if len(groups) == 1 else torch.where(_other_shards(tuple(layouts), norms.device), by_rank, 0)
+    if group is None:
+        by_rank = torch.where(_other_shards(layouts, mine.device), by_rank, neutral)
+    return [*parts, by_rank.to(device)]
 
 
 @functools.lru_cache(maxsize=4096)
@@ -110,15 +145,28 @@ def first_element(spec: DTensorSpec) -> int:
     return sum(at * stride for at, stride in zip(corner, spec.stride, strict=False))
 
 
+def _redistributed(tensor: DTensor, mesh: DeviceMesh, placements: tuple[Placement, ...]) -> DTensor:
+    """On the device where it was."""
+    if (tensor.device_mesh, tensor.placements) == (mesh, placements):
+        return tensor
+    placed = sharded_like(_for_collective(shards_of(tensor), mesh), tensor).redistribute(mesh, placements)
+    return sharded_like(shards_of(placed).to(tensor.device), placed)
+
+
 def placed_like(tensor: Tensor, like: DTensor) -> DTensor:
     """A plain tensor is taken to be whole, and the same on every rank."""
-    placed = tensor if isinstance(tensor, DTensor) else replicated_like(tensor.to(like.device), like)
-    return placed.redistribute(like.device_mesh, like.placements)
+    if not isinstance(tensor, DTensor):
+        if is_left_out(like.device_mesh):
+            return sharded_like(tensor.new_empty(0), like)
+        tensor = replicated_like(tensor.to(like.device), like)
+    return _redistributed(tensor, like.device_mesh, like.placements)
 
 
 def sharded_like(shard: Tensor, like: DTensor) -> DTensor:
-    return DTensor.from_local(shard, like.device_mesh, like.placements, shape=like.shape, stride=like.stride())
+    sharded: DTensor = dtensor_of(shard, like.device_mesh, like.placements, like)
+    return sharded
 
 
 def replicated_like(value: Tensor, like: DTensor) -> DTensor:
-    return DTensor.from_local(value, like.device_mesh, [Replicate()] * like.device_mesh.ndim)
+    replicated: DTensor = dtensor_of(value, like.device_mesh, [Replicate()] * like.device_mesh.ndim, value)
+    return replicated

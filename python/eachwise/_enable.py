@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch.nn.utils import clip_grad
 
-from . import _binding, _clip
+from . import _binding, _clip, _compat
 
 # Each of ours, and the names that PyTorch has its own under.
 _CLIPPING: list[tuple[Callable[..., Any], str, str]] = [
@@ -50,8 +50,7 @@ def enable() -> None:
     with _lock, contextlib.ExitStack() as undo:
         if _undo is not None:
             return
-        # Unlike is_available(), this does not start CUDA, which a later fork would not survive.
-        has_work = serve_cpu or (torch.version.cuda is not None and torch.cuda.device_count() > 0)
+        has_work = serve_cpu or _compat.may_have_gpu()
         if has_work:
             _binding.load().enable(serve_cpu)
             undo.callback(_binding.load().disable)

@@ -29,6 +29,7 @@ class Checks:
             pytest.skip("needs torch.distributed")
         ranks = ranks if device == "cpu" else min(torch.cuda.device_count(), ranks)  # NCCL needs a GPU for each
         environment = python_environment(GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo", OMP_NUM_THREADS=1)
+        environment["PYTHONPATH"] += f":{Path(__file__).parent}"
         command = [sys.executable, program, device, str(ranks), str(folder)]
         processes = [subprocess.Popen([*command, str(rank)], env=environment) for rank in range(ranks)]
         try:

@@ -36,16 +36,13 @@ def _parts(batches: list[Batch], device: torch.device) -> list[Tensor]:
     for batch in batches:
         if batch.layout is None:
             whole += batch.operands["grad"]
-        elif all(placement.is_replicate() for placement in batch.layout[1]):
-            whole += shards_of(batch.operands["grad"])
         else:
             sharded.setdefault(batch.layout, []).extend(shards_of(batch.operands["grad"]))
     parts = [_local(whole).to(device)] if whole else []
     if sharded:
         from .. import _dtensor
 
-        norms = torch.stack([_local(shards) for shards in sharded.values()])
-        parts.append(_dtensor.exchange_norms(norms, list(sharded)).to(device))
+        parts += [part.to(device) for part in _dtensor.exchange_norms(sharded, _local)]
     return parts
 
 

@@ -10,6 +10,8 @@ from torch import Tensor
 
 Group = dict[str, Any]
 
+RULE_KEY = "eachwise_rule"
+
 
 class Features(TypedDict, total=False):
     """What every optimizer takes, beside its rule's own options."""
@@ -20,6 +22,12 @@ class Features(TypedDict, total=False):
     stochastic_rounding: bool
     rounding_seed: int
     state_dtype: torch.dtype | None
+
+
+class FeaturesAndFused(Features, total=False):
+    """For a class whose groups have no `fused`. A new key in them would stop older distributed checkpoints."""
+
+    fused: bool | None
 
 
 _AT_LEAST_0 = ("a finite number of at least 0", lambda x: 0 <= x < math.inf)

@@ -1,9 +1,10 @@
 """The built-in optimizers. Where torch.optim has one of the same name, its arguments and state are the same.
 
-`foreach`, `fused` and `capturable` are accepted and change nothing. Each rule gets its numbers as 0-d tensors, in
+`foreach` and `capturable` are accepted and change nothing. Each rule gets its numbers as 0-d tensors, in
 float64 on the host; `type_as` ends the part of a formula that the host computes.
 """
 
+import copy
 from collections.abc import Mapping
 from typing import Any, Unpack
 
@@ -11,9 +12,10 @@ import torch
 from torch import Tensor
 from torch.optim.optimizer import ParamsT, StateDict
 
+from .. import _compat
+from .._loaded import shards_of
 from ._base import Optimizer
-from ._checkpoint import RULE_KEY
-from ._options import Features, Group, check_numbers
+from ._options import RULE_KEY, Features, FeaturesAndFused, Group, check_numbers
 from ._rule import State, traced_once
 from ._state import STEP, count_for, initial_moment
 
@@ -165,9 +167,21 @@ class SGD(_BuiltIn):
             grad = grad + group["momentum"] * velocity if group["nesterov"] else velocity
         param -= group["lr"] * grad
 
+    def _pack(self, saved: StateDict) -> None:
+        """Only a buffer of None tells torch.optim.SGD not to dampen. A distributed checkpoint needs the tensor."""
+        super()._pack(saved)
+        dampened = [key for group in saved["param_groups"] if _is_used(group["dampening"]) for key in group["params"]]
+        for key in () if _compat.is_distributed_save() else dampened:
+            state = saved["state"].get(key, {})
+            buffer = state.get("momentum_buffer")
+            if buffer is not None and state.get(STEP) == 0 and not shards_of(buffer).any():
+                saved["state"][key] = copy.deepcopy(state | {"momentum_buffer": None})
+
 
 class Adagrad(_BuiltIn):
     """torch.optim.Adagrad, with the options of `Optimizer`."""
+
+    _starts_with_state = True
 
     def __init__(
         self,
@@ -222,7 +236,7 @@ class RMSprop(_BuiltIn):
         foreach: bool | None = None,
         maximize: bool = False,
         differentiable: bool = False,
-        **features: Unpack[Features],
+        **features: Unpack[FeaturesAndFused],
     ) -> None:
         super().__init__(locals())
 
@@ -256,7 +270,7 @@ class Lion(_BuiltIn):
         weight_decay: float = 0,
         *,
         maximize: bool = False,
-        **features: Unpack[Features],
+        **features: Unpack[FeaturesAndFused],
     ) -> None:
         super().__init__(locals())
 
@@ -283,7 +297,7 @@ class Lamb(_BuiltIn):
         weight_decay: float = 1e-2,
         *,
         maximize: bool = False,
-        **features: Unpack[Features],
+        **features: Unpack[FeaturesAndFused],
     ) -> None:
         super().__init__(locals())
 

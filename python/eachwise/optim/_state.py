@@ -1,12 +1,13 @@
 """Creates a parameter's state, and keeps it in the parameter's layout and on its device."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from .._loaded import is_dtensor
+from .._loaded import is_dtensor, shards_of
 from ._options import Group, check_state_dtype
 
 STEP, AVERAGE = "step", "ema"
@@ -26,12 +27,37 @@ def moment_dtype(parameter: Tensor, group: Group, otherwise: torch.dtype) -> tor
     return otherwise if parameter.is_complex() else group["state_dtype"] or otherwise
 
 
-def copy_like(parameter: Tensor, value: Tensor, dtype: torch.dtype) -> Tensor:
-    if is_dtensor(parameter):
-        from .. import _dtensor
+def placed_like(parameter: Tensor, value: Tensor) -> Tensor:
+    if not is_dtensor(parameter):
+        return value.detach()
+    from .. import _dtensor
 
-        value = _dtensor.placed_like(value.detach(), parameter)  # type: ignore[arg-type]
-    return torch.empty_like(parameter, dtype=dtype, requires_grad=False).copy_(value.detach())
+    return _dtensor.placed_like(value.detach(), parameter)  # type: ignore[arg-type]
+
+
+def _empty_like(parameter: Tensor, dtype: torch.dtype) -> Tensor:
+    """Beside the parameter's shard. On a rank that its mesh leaves out, DTensor's own ops give one on the CPU."""
+    empty = torch.empty_like(shards_of(parameter), dtype=dtype, requires_grad=False)
+    if not is_dtensor(parameter):
+        return empty
+    from .. import _dtensor
+
+    return _dtensor.sharded_like(empty, parameter)  # type: ignore[arg-type]
+
+
+def write(target: Tensor, value: Tensor) -> Tensor:
+    """For tensors that are placed alike. A shard's shape means nothing on a rank that the mesh leaves out."""
+    if shards_of(value).numel():
+        shards_of(target).copy_(shards_of(value))
+    return target
+
+
+def copy_like(parameter: Tensor, value: Tensor, dtype: torch.dtype) -> Tensor:
+    return write(_empty_like(parameter, dtype), placed_like(parameter, value))
+
+
+def has_nan(value: Tensor) -> bool:
+    return bool(shards_of(value).isnan().any())
 
 
 def count_for(parameter: Tensor, steps: float | Tensor) -> Tensor:
@@ -44,9 +70,14 @@ def fill_for(parameter: Tensor, value: float) -> complex:
     return complex(value, value) if parameter.is_complex() else value
 
 
+def filled_like(parameter: Tensor, value: float, dtype: torch.dtype) -> Tensor:
+    filled = _empty_like(parameter, dtype)
+    shards_of(filled).fill_(fill_for(parameter, value))
+    return filled
+
+
 def initial_moment(parameter: Tensor, group: Group, value: float) -> Tensor:
-    fill = fill_for(parameter, value)
-    return torch.full_like(parameter, fill, dtype=moment_dtype(parameter, group, parameter.dtype), requires_grad=False)
+    return filled_like(parameter, value, moment_dtype(parameter, group, parameter.dtype))
 
 
 def check_shapes(place: str, parameter: Tensor, state: Any, names: list[str]) -> None:
@@ -83,6 +114,14 @@ def _fits(parameter: Tensor, value: Tensor) -> bool:
     return is_dtensor(parameter) or value.stride() == torch.empty_like(parameter, device="meta").stride()
 
 
+def can_hold(parameter: Tensor, value: Tensor) -> bool:
+    """Whether a step would take it as that parameter's state."""
+    same = ("shape", "device_mesh", "placements")
+    return all(getattr(parameter, name, None) == getattr(value, name, None) for name in same) and _fits(
+        parameter, value
+    )
+
+
 def changes_for(parameter: Tensor, group: Group, initial: Mapping[str, float], state: Mapping[str, Any]) -> Group:
     """The entries that are missing or do not fit, as they should be."""
     changes = {}
@@ -105,6 +144,17 @@ def changes_for(parameter: Tensor, group: Group, initial: Mapping[str, float], s
         elif not _fits(parameter, value):
             changes[name] = copy_like(parameter, value, value.dtype)
     return changes
+
+
+def complete(parameter: Tensor, group: Group, initial: Mapping[str, float], state: Group) -> None:
+    """Adds what is missing, ahead of a step. An average of NaN has not started, since weights may yet be loaded."""
+    wanted = [STEP, *initial] if group["ema_decay"] is None else [STEP, *initial, AVERAGE]
+    if missing := [name for name in wanted if state.get(name) is None]:
+        with torch.inference_mode(False), torch.no_grad():
+            changes = changes_for(parameter, group, initial, state)
+            if AVERAGE in missing:
+                changes[AVERAGE] = filled_like(parameter, math.nan, average_dtype(parameter))
+        state.update(changes)
 
 
 def settle(groups: list[Group], initials: list[Mapping[str, float]], states: dict[Tensor, Any]) -> None:

@@ -14,7 +14,7 @@ from .._fuse.record import MOST_INPUTS, MOST_LISTS
 from .._fuse.refusal import Untraceable
 from .._fuse.stand_in import StandIn
 from .._fuse.tracing import Trace
-from .._loaded import shards_of
+from .._loaded import is_dtensor, shards_of
 from ._batches import Batch
 from ._options import as_operand
 from ._plans import StepPlan, plan_for
@@ -64,7 +64,11 @@ def _runner(batch: Batch) -> Callable[..., Any]:
 
 def _run_on_shards(layout: Any, plan: StepPlan, inputs: list[Any], items: int) -> None:
     shards = list(map(shards_of, inputs))
-    if not plan.reduces:
+    if is_left_out := layout[0].get_coordinate() is None:  # the counts advance, and the shards' shapes mean nothing
+        for slot, given in enumerate(inputs):
+            if type(given) is list and is_dtensor(given[0]):
+                shards[slot] = [each.new_empty(0) for each in shards[slot]]
+    if is_left_out or not plan.reduces:
         plan.run(shards, items)
     else:
         from .._fuse.shards import run_on_shards

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from .._fuse.precision import round_stochastically, widen
@@ -43,6 +44,9 @@ def _store(given: dict[str, Any], values: dict[str, Any]) -> None:
 def whole_step(rule: Callable[[Tensor, Tensor, State, Group], Any], group: Group, given: dict[str, Any]) -> None:
     """`given` has a stand-in for each operand of a batch."""
     param = given["param"]._call(widen, (given["param"],))
+    if AVERAGE in given:  # NaN marks one that has not started
+        average = given[AVERAGE]
+        started = torch.where(average != average, given["param"].type_as(average), average)
     given[STEP].add_(1)
     moments = {name.removeprefix(MOMENT): name for name in given if name.startswith(MOMENT)}
     state = {name: given[operand].type_as(param) for name, operand in moments.items()}
@@ -58,5 +62,4 @@ def whole_step(rule: Callable[[Tensor, Tensor, State, Group], Any], group: Group
     values = {name: value if value is passed[name] else value.clone() for name, value in state.items()}
     _store(given, {"param": param, **{operand: values[name] for name, operand in moments.items()}})
     if AVERAGE in given:
-        average = given[AVERAGE]
-        average.lerp_(given["param"].type_as(average), (1 - given["ema_decay"]).type_as(average))
+        average.copy_(started.lerp_(given["param"].type_as(average), (1 - given["ema_decay"]).type_as(average)))
