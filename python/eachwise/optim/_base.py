@@ -188,16 +188,19 @@ class Optimizer(torch.optim.Optimizer):
     def state_dict(self) -> StateDict:
         """As torch.optim's. It holds the state's own tensors, and no copies."""
         if _compat.distributed_load() is None:
-            if self._status.holds_averages:
-                warnings.warn(
-                    "the optimizer is being saved inside use_ema(), so a run that resumes with the weights saved there "
-                    "starts from their averages: save the checkpoint outside the block",
-                    stacklevel=2,
-                )
+            self._warn_if_averaged()
             if _compat.is_distributed_save():  # which loads only the entries that it finds here
                 self._complete_state()
         with self.register_state_dict_post_hook(lambda _, saved: self._pack(saved), prepend=True):
             return super().state_dict()
+
+    def _warn_if_averaged(self) -> None:
+        if self._status.holds_averages:
+            warnings.warn(
+                "the optimizer is being saved inside use_ema(), so a run that resumes with the weights saved there "
+                "starts from their averages: save the checkpoint outside the block",
+                stacklevel=3,
+            )
 
     def _pack(self, saved: StateDict) -> None:
         saved["param_groups"] = list(map(_checkpoint.plain_group, saved["param_groups"]))
@@ -234,6 +237,7 @@ class Optimizer(torch.optim.Optimizer):
             super().load_state_dict(_checkpoint.with_flattened_entries(state_dict))
 
     def __getstate__(self) -> dict[str, Any]:
+        self._warn_if_averaged()
         return super().__getstate__() | {"_unscales": self._unscales}
 
     def __setstate__(self, state: dict[str, Any]) -> None:

@@ -186,16 +186,19 @@ class Load:
         for index, (group, now) in enumerate(zip(self.groups, self.optimizer.param_groups, strict=True)):
             before = dict(group)
             for position, (key, param) in enumerate(zip(group["params"], now["params"], strict=True)):
-                state = remaining.pop(str(key) if self._is_overlay else key, {})
+                state = remaining.pop(key, {})
                 place = f"{place_of(index, position)} in the checkpoint"
                 entries = self._read_entries(place, param, state, before, are_own[index])
                 if STEP in before and entries.get(STEP) is before[STEP]:
                     group.pop(STEP, None)
                 found.setdefault(param, (entries, group))  # a parameter may be listed twice
+        if self._is_overlay and remaining:
+            self.warnings.append("full_state_dict=True loses state that is numbered: name it, or use load_state_dict")
+            remaining = {}
         if not self.was_captured and all(self._is_placeholder(param, *each) for param, each in found.items()):
             found = {}
         placed = {param: self._place_state(param, *each) for param, each in found.items()}
-        return ({} if self._is_overlay else remaining) | {param: state for param, state in placed.items() if state}
+        return remaining | {param: state for param, state in placed.items() if state}
 
     def _read_entries(self, place: str, param: Tensor, state: Any, group: Group, is_own: bool) -> Group:
         initial = self.optimizer.initial_state(group)

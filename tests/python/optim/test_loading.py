@@ -1,6 +1,7 @@
 """Where a load puts the state, what it makes of other libraries' checkpoints, and what it warns of."""
 
 import copy
+import io
 import math
 import weakref
 
@@ -170,12 +171,12 @@ def test_an_average_that_was_made_ahead_waits_for_the_weights(device, dtype):
     assert_identical(opt.ema_parameters(), [torch.full_like(p, 3) for p in model])
 
 
-def test_a_full_load_takes_a_checkpoint_whose_parameters_are_numbered(device):
-    source, model = linear(device), linear(device)
-    stock, opt = torch.optim.AdamW(source.parameters()), ew.optim.AdamW(model.parameters())
-    train(stock, range(3))
-    set_optimizer_state_dict(model, opt, through_a_file(stock.state_dict()), options=DISTRIBUTED["full"])
-    torch.testing.assert_close(snapshot(opt)[1], snapshot(stock)[1], check_device=False, rtol=0, atol=0)
+def test_a_full_load_warns_of_a_checkpoint_whose_parameters_are_numbered():
+    model = linear("cpu")
+    stock, opt = (module.SGD(model.parameters(), momentum=0.5) for module in (torch.optim, ew.optim))
+    train(stock, [0])
+    with pytest.warns(UserWarning, match="loses state that is numbered"):
+        set_optimizer_state_dict(model, opt, stock.state_dict(), options=DISTRIBUTED["full"])
 
 
 def test_a_flattened_checkpoint_brings_state_that_the_optimizer_lacks(device):
@@ -228,7 +229,7 @@ def test_a_count_in_the_group_is_used_and_none_at_all_is_warned_of(device):
     torch.testing.assert_close(own, params)
 
 
-@pytest.mark.parametrize("route", ["plain", "full"])
+@pytest.mark.parametrize("route", ["plain", "sharded"])
 @pytest.mark.parametrize(
     ("theirs", "steps", "ours", "message"),
     [
@@ -290,7 +291,7 @@ def test_saving_the_optimizer_inside_use_ema_warns(device):
     opt = ew.optim.AdamW(model.parameters(), ema_decay=0.5)
     train(opt, [0])
     with opt.use_ema():
-        for save in (opt.state_dict, lambda: get_state_dict(model, opt)):
+        for save in (opt.state_dict, lambda: get_state_dict(model, opt), lambda: torch.save(opt, io.BytesIO())):
             with pytest.warns(UserWarning, match="saved inside use_ema"):
                 save()
 

@@ -187,14 +187,14 @@ def state_stays_beside_a_shard_that_is_not_on_its_meshs_device(world):
 
 @check
 def fsdp2_with_cpu_offload(world):
-    if world.device == "cpu":
-        return
     from torch.distributed.fsdp import CPUOffloadPolicy, fully_shard
 
     features = {"max_grad_norm": 0.5, "ema_decay": 0.5}
     for name in ("AdamW", "Lamb"):
         plain = network(world)
-        model = fully_shard(copy.deepcopy(plain), mesh=world.line, offload_policy=CPUOffloadPolicy())
+        model = fully_shard(
+            copy.deepcopy(plain), mesh=world.line, offload_policy=CPUOffloadPolicy(world.device != "cpu")
+        )
         opt = fullest(name, model.parameters(), **features)
         twin = Twin(name, list(plain.parameters()), **features, **FULLEST[name])
         for seed in range(3):

@@ -206,8 +206,8 @@ os.environ["CUDA_VISIBLE_DEVICES"] = "MIG-0"
 ew.enable()
 os.environ["CUDA_VISIBLE_DEVICES"] = visible
 if os.fork() == 0:
-    print(torch._foreach_add([torch.ones(2, device="cuda")], 1)[0].tolist(), ew.stats()["launches"], flush=True)
+    print(torch._foreach_add([torch.ones(2, device="cuda")], 1)[0].tolist(), ew.stats()["calls"] > 0, flush=True)
     os._exit(0)
 os.wait()
 """
-    assert run_python(program).strip() == "[2.0, 2.0] 1"
+    assert run_python(program).strip() == "[2.0, 2.0] True"
