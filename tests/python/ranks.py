@@ -2,6 +2,7 @@
 
 import datetime
 import json
+import os
 import subprocess
 import sys
 import traceback
@@ -61,3 +62,4 @@ class Checks:
                 failures.append(traceback.format_exc())
         (folder / f"{rank}.json").write_text(json.dumps(failures))
         dist.destroy_process_group()
+        os._exit(0)  # gloo's threads may abort a process while its interpreter shuts down

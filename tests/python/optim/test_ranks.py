@@ -56,6 +56,23 @@ def an_overflow_on_one_rank_skips_the_step_on_all(world):
         torch.testing.assert_close(*results)
 
 
+@check
+def the_first_fsdp_resumes_with_its_averages(world):
+    from torch.distributed.fsdp import FullyShardedDataParallel
+
+    device = torch.device("cpu") if world.device == "cpu" else torch.cuda.current_device()
+    options = StateDictOptions(full_state_dict=True)
+    for steps_first in (0, 2):
+        models = [FullyShardedDataParallel(network(world), device_id=device) for _ in range(2)]
+        opts = [ew.optim.AdamW(model.parameters(), lr=0.1, ema_decay=0.5) for model in models]
+        fit(world, models[0], opts[0], range(steps_first))
+        weights, state = copy.deepcopy(get_state_dict(models[0], opts[0], options=options))
+        set_state_dict(models[1], opts[1], model_state_dict=weights, optim_state_dict=state, options=options)
+        for model, opt in zip(models, opts, strict=True):
+            fit(world, model, opt, [5])
+        torch.testing.assert_close(*(opt.ema_parameters() for opt in opts), rtol=0, atol=0)
+
+
 def small_meshes(world):
     """Layouts that leave ranks out: alone, and beside ones that span all."""
     ranks = range(world.ranks)
