@@ -2,6 +2,7 @@
 
 import datetime
 import json
+import os
 import subprocess
 import sys
 import traceback
@@ -29,6 +30,7 @@ class Checks:
             pytest.skip("needs torch.distributed")
         ranks = ranks if device == "cpu" else min(torch.cuda.device_count(), ranks)  # NCCL needs a GPU for each
         environment = python_environment(GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo", OMP_NUM_THREADS=1)
+        environment["PYTHONPATH"] += f":{Path(__file__).parent}"
         command = [sys.executable, program, device, str(ranks), str(folder)]
         processes = [subprocess.Popen([*command, str(rank)], env=environment) for rank in range(ranks)]
         try:
@@ -60,3 +62,4 @@ class Checks:
                 failures.append(traceback.format_exc())
         (folder / f"{rank}.json").write_text(json.dumps(failures))
         dist.destroy_process_group()
+        os._exit(0)  # gloo's threads may abort a process while its interpreter shuts down
