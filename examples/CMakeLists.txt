@@ -1,6 +1,8 @@
 # Each example checks its own results, and ctest runs it.
 if(EACHWISE_HAS_CUDA)
-  foreach(example one_array lists reductions block_sum cuda_tile)
+  add_custom_target(examples)
+  foreach(example one_array lists reductions iterators block_sum cuda_tile)
     eachwise_add_test_program(example_${example} ${example}.cu)
+    add_dependencies(examples example_${example})
   endforeach()
 endif()

@@ -7,7 +7,10 @@
 namespace eachwise {
 namespace detail {
 
+/// The type of `ew::cpu`.
 struct cpu_target {};
+
+namespace {  // each file's loops keep its own compiler options; see runtime.cuh
 
 #if defined(__CUDACC_EXTENDED_LAMBDA__)
 template <class F>
@@ -44,8 +47,8 @@ void host_put(const Source& source, i64 i, const Results& results) {
   source.template put<false>(i, results);
 }
 
-template <class Iterator, class T, class Results>
-void host_put(const iterator_out<Iterator, T>& source, i64 i, const Results& results) {
+template <class Iterator, class Results>
+void host_put(const iterator_out<Iterator>& source, i64 i, const Results& results) {
   if (results.kept(0)) source.iterator[i] = source.assignable(results.get(0));
 }
 
@@ -107,7 +110,7 @@ void host_reduce(std::span<const i64> sizes, R reducer, F map, const std::tuple<
         if constexpr (requires { reducer.lift(value); }) {
           return reducer.lift(value);
         } else {
-          return to_state<state>(argument<false>(value, 0));
+          return to_state<R>(argument<false>(value, 0));
         }
       });
     };
@@ -125,6 +128,7 @@ void host_reduce(std::span<const i64> sizes, R reducer, F map, const std::tuple<
   }
 }
 
+}  // namespace
 }  // namespace detail
 
 /// In place of a stream: run on the host, over host memory, before returning.

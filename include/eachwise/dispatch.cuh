@@ -1,19 +1,21 @@
 // Instantiates a call's kernels, and launches the one that the schedule asks for.
 #pragma once
 
+#include <algorithm>
+
 #include "device/kernels.hpp"
 #include "device/kernels/lookup_kernels.hpp"
 #include "operands.cuh"
 #include "runtime.cuh"
 
 namespace eachwise::detail {
+namespace {  // see runtime.cuh
 
 #if defined(__CUDA_ARCH_LIST__)
-inline constexpr int built_archs[] = {__CUDA_ARCH_LIST__};
+constexpr int newest_built_arch = std::max({__CUDA_ARCH_LIST__}) / 10;
 #else
-inline constexpr int built_archs[] = {750};
+constexpr int newest_built_arch = 75;
 #endif
-constexpr int newest_built_arch = built_archs[sizeof built_archs / sizeof(int) - 1] / 10;
 
 /// The variants that a call compiles. Each costs the user compile time.
 struct variant_set {
@@ -28,10 +30,10 @@ struct variant_set {
   }
 };
 
-constexpr variant_set variants_for(const workload& load, bool own_policy, int arch) {
+constexpr variant_set variants_for(const workload& load, bool own_policy) {
   variant_set set;
   for (const int bytes : {16, 32}) {
-    if (bytes == 32 && arch < 100) continue;
+    if (bytes == 32 && newest_built_arch < 100) continue;
     const int most = load.most_vectors(bytes);
     set.add({bytes, most});
     if (!load.list && !load.reduces) set.add({bytes, 1});
@@ -134,11 +136,11 @@ constexpr workload with_cost_of(workload load) {
   return load;
 }
 
-template <class Signature, class F, bool List, bool OwnPolicy, int Arch = newest_built_arch>
+template <class Signature, class F, bool List, bool OwnPolicy>
 struct tile_kernels {
   static constexpr workload load =
       with_cost_of<unmarked_t<F>>(workload_of<F>(typename Signature::ins{}, typename Signature::outs{}, List));
-  static constexpr variant_set variants = variants_for(load, OwnPolicy, Arch);
+  static constexpr variant_set variants = variants_for(load, OwnPolicy);
   static constexpr table_format format = format_for<Signature, F>(List);
   static constexpr int item_bytes = single_item_bytes<Signature>;
 
@@ -168,8 +170,9 @@ struct tile_kernels {
     kernels.stream = stream;
     kernels.gpu = card_of(device);
     // nvcc builds for sm_75 by default, whatever the card; such code lacks the wait that a dependent launch needs.
-    kernels.built_for = static_cast<int>(
-        code_archs.get(device, [] { return attributes_of(find(0, format.smallest_class)).ptxVersion; }));
+    // Device linking can label it with a later architecture than it was compiled for.
+    const u64 loaded = code_archs.get(device, [] { return attributes_of(find(0, format.smallest_class)).ptxVersion; });
+    kernels.built_for = std::min(static_cast<int>(loaded), newest_built_arch);
     return kernels;
   }
 };
@@ -186,4 +189,5 @@ struct item_kernels {
   }
 };
 
+}  // namespace
 }  // namespace eachwise::detail

@@ -1,8 +1,10 @@
 // eachwise: elementwise functions and reductions, over one array or lists of them, at the speed of memory.
 #pragma once
 
+#include "device/types/language.hpp"
+
+#if __cplusplus > 201703L  // or else the header above has given the only error
 #include "reduce.cuh"
-#include "transform.cuh"
 
 #if defined(__CUDACC__)
 #include "device/fragment.hpp"
@@ -12,5 +14,6 @@
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 #include <cuda/std/tuple>
+#endif
 #endif
 #endif

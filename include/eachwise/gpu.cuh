@@ -4,6 +4,18 @@
 #include "dispatch.cuh"
 
 namespace eachwise::detail {
+namespace {  // see runtime.cuh
+
+/// Only a warning, since an address that was read from device memory works.
+template <class F>
+[[deprecated("eachwise: a kernel cannot call a function's address that the host took: pass a lambda that calls the "
+             "function")]] constexpr void warn_of_function_pointer() {}
+
+template <class F>
+constexpr bool check_gpu_functor() {
+  if constexpr (std::is_pointer_v<unmarked_t<F>>) warn_of_function_pointer<F>();
+  return check_not_a_function<F>();
+}
 
 template <class Policy>
 policy settle_policy(const gpu_target<Policy>& target, const job& work, const workload& load,
@@ -86,4 +98,5 @@ void gpu_reduce(const gpu_target<Policy>& target, std::span<const i64> sizes, co
                chosen.dependent_launch);
 }
 
+}  // namespace
 }  // namespace eachwise::detail

@@ -5,7 +5,6 @@
 #include <type_traits>
 #include <vector>
 
-#include "cuda_types.cuh"
 #include "device/operands/outputs.hpp"
 #include "plan/checks.hpp"
 #include "plan/tuning.hpp"
@@ -37,22 +36,29 @@ struct total_of {
   Result result;
 };
 
+// These are concepts, since g++ 13 can give a nested `requires` in an `if constexpr` an earlier type's answer.
+template <class A>
+concept thrust_contiguous = std::is_pointer_v<decltype(try_unwrap_contiguous_iterator(some<const A&>()))>;
+template <class A>
+concept thrust_pointer = same<decltype(some<const A&>().get()), typename A::raw_pointer>;
+
 /// A contiguous iterator as a pointer, and anything else as it is. Thrust's are found without including Thrust.
 template <class A>
 auto unwrap(const A& a) {
   if constexpr (std::is_array_v<A>) {
     return +a;
-  } else if constexpr (requires { requires std::is_pointer_v<decltype(try_unwrap_contiguous_iterator(a))>; }) {
+  } else if constexpr (thrust_contiguous<A>) {
     return try_unwrap_contiguous_iterator(a);
-  } else if constexpr (requires { requires same<decltype(a.get()), typename A::raw_pointer>; }) {
+  } else if constexpr (thrust_pointer<A>) {
     return a.get();
-  } else if constexpr (requires { requires std::contiguous_iterator<A> && !std::is_pointer_v<A>; }) {
+  } else if constexpr (std::contiguous_iterator<A> && !std::is_pointer_v<A>) {
     return std::to_address(a);
   } else {
     return a;
   }
 }
 
+/// CUDA's pairs define copy constructors, which only copy their bytes.
 template <class T>
 constexpr void check_element() {
   static_assert(number<T> || cuda_pair<T> || std::is_trivially_copyable_v<T> ||
@@ -79,6 +85,10 @@ auto input_source(const A& argument) {
           typename U::value_type;
         }, "eachwise: an input must be a pointer, a random-access iterator, a number or ew::index");
     static_assert(!host_range<U>, "eachwise: pass an array as a pointer or an iterator, such as v.data() or v.begin()");
+    // nvcc hides the body of a __device__ function from the host's compiler, which then deduces void.
+    static_assert(!std::is_void_v<typename U::value_type>,
+                  "eachwise: an input iterator's value type is void on the host: name its functor's return type in "
+                  "place of auto, or make the functor __host__ __device__");
     return iterator_in<U, stored_t<std::remove_cv_t<typename U::value_type>>>{{}, a};
   }
 }
@@ -96,11 +106,7 @@ auto output_source(const A& argument) {
     static_assert(
         requires(U it) { it[0]; } && !host_range<U>,
         "eachwise: an output must be a pointer or a random-access iterator");
-    if constexpr (requires { requires number<typename U::value_type>; }) {
-      return iterator_out<U, typename U::value_type>{{}, a};
-    } else {
-      return iterator_out<U, void>{{}, a};
-    }
+    return iterator_out<U>{{}, a};
   }
 }
 
@@ -109,27 +115,26 @@ inline constexpr bool is_array_out = false;
 template <class T>
 inline constexpr bool is_array_out<array_out<T>> = true;
 
-/// The sources of one operand: one for each item, or one that all items share.
-template <class Source, bool Shared>
+/// The sources of one operand. It holds one that all items share, a vector of one for each item, or a span of the
+/// caller's pointers, which have the bytes of their sources.
+template <class Source, class Held = std::vector<Source>>
 struct sources {
   using type = Source;
-  choose_t<Shared, Source, std::vector<Source>> held;
+  Held held;
 
-  [[nodiscard]] const Source& operator[](std::size_t item) const {
-    if constexpr (Shared) {
-      return held;
+  [[nodiscard]] decltype(auto) operator[](std::size_t item) const {
+    if constexpr (same<Held, Source>) {
+      return (held);
+    } else if constexpr (same<Held, std::vector<Source>>) {
+      return held[item];
     } else {
-      return held.data()[item];
+      return detail::bit_cast<Source>(held[item]);
     }
   }
 
   [[nodiscard]] operand erased() const {
-    operand described{nullptr, sizeof(Source), Shared ? 0 : u32{sizeof(Source)}};
-    if constexpr (Shared) {
-      described.sources = &held;
-    } else {
-      described.sources = held.data();
-    }
+    operand described{&held, sizeof(Source)};
+    if constexpr (!same<Held, Source>) described = {held.data(), sizeof(Source), sizeof(Source)};
     if constexpr (is_array_in<Source> || is_array_out<Source>) {
       described.element_bytes = sizeof(typename Source::element);
       described.alignment = element_access<typename Source::element>;
@@ -140,11 +145,14 @@ struct sources {
 };
 
 template <class Source>
-sources<Source, true> shared(const Source& source) {
+sources<Source, Source> shared(const Source& source) {
   return {source};
 }
 
-/// Operand k of a list call.
+template <class A>
+concept pointer_array = std::contiguous_iterator<decltype(std::begin(some<const A&>()))> && std::is_pointer_v<plain_t<decltype(*std::data(some<const A&>()))>>;
+
+/// The sources of operand k of a list call.
 template <bool Output, class A>
 auto list_sources(const call_names& names, std::size_t k, std::size_t items, const A& list) {
   if constexpr (host_range<A>) {
@@ -158,10 +166,15 @@ auto list_sources(const call_names& names, std::size_t k, std::size_t items, con
         return input_source(item);
       }
     };
-    sources<decltype(source_of(*std::begin(list))), false> each;
-    each.held.reserve(items);
-    for (const auto& item : list) each.held.push_back(source_of(item));
-    return each;
+    using source = decltype(source_of(*std::begin(list)));
+    if constexpr (pointer_array<A>) {
+      return sources<source, decltype(std::span(std::data(list), items))>{{std::data(list), items}};
+    } else {
+      sources<source> each;
+      each.held.reserve(items);
+      for (const auto& item : list) each.held.push_back(source_of(item));
+      return each;
+    }
   } else {
     static_assert(
         !Output && (number<A> || same<A, index_in>),

@@ -5,9 +5,7 @@
 
 namespace eachwise {
 namespace detail {
-
-template <class Op>
-inline constexpr bool is_extreme = one_of<unmarked_t<Op>, minimum_fn, maximum_fn>;
+namespace {  // see runtime.cuh
 
 /// The accumulator of a built-in op. The host cannot ask a map what it returns, so this follows from the arrays: the
 /// result's type, or float at least, widened by any input of the result's kind.
@@ -22,8 +20,7 @@ constexpr auto accumulator_for() {
   } else if constexpr (same<F, identity_fn>) {
     return promote<result, choose_t<number<In>, In, bool>...>();
   } else if constexpr (integer<result> && is_extreme<Op>) {
-    // A sum that wraps on the way still ends right, but a mapped value that wraps could pass for the extreme.
-    return promote<result, i64, choose_t<integer<In>, In, bool>...>();
+    return promote<result, i64>();  // a value beyond its range saturates: see `to_state`
   } else if constexpr (whole<result>) {
     return promote<result, choose_t<integer<In> && integer<result>, In, bool>...>();
   } else {
@@ -32,7 +29,7 @@ constexpr auto accumulator_for() {
 }
 
 template <bool List, bool PerItem, class Target, class Reducer, class F, class... In, class Results>
-void run_reduce(const call_names& names, const Target& target, std::span<const i64> sizes, const Reducer& reducer,
+void run_reduce(const call_names& names, [[maybe_unused]] const Target& target, std::span<const i64> sizes, const Reducer& reducer,
                 const F& map, const std::tuple<In...>& ins, const Results& results) {
   using result = typename Results::type::element;
   const auto run_with = [&](const auto& resolved) {
@@ -45,12 +42,11 @@ void run_reduce(const call_names& names, const Target& target, std::span<const i
     if (reducer.p != reducer.p) fail(names.function, ": the order of the norm is NaN");
     reducer.p == 2 ? run_with(euclidean_norm<real>{}) : run_with(power_norm<real>(static_cast<real>(reducer.p)));
   } else if constexpr (has_identity<unmarked_t<Reducer>>) {
-    using state = typename decltype(accumulator_for<Reducer, F, result, typename In::type::element...>())::type;
+    using state = typename decltype(accumulator_for<Reducer, F, result, as_number_t<typename In::type::element>...>())::type;
     auto resolved = builtin_reducer<state>(reducer);
-    if constexpr (integer<result> && integer<state> && is_extreme<Reducer> &&
-                  (signed_integer<state> ? sizeof(result) < sizeof(state) : !signed_integer<result>)) {
+    if constexpr (integer<result> && integer<state> && is_extreme<Reducer>) {
       // An empty array gives the result's extreme; the accumulator's would wrap.
-      resolved.identity = convert<state>(identity_of<result>(unmark(reducer)));
+      resolved.identity = to_state<decltype(resolved)>(identity_of<result>(unmark(reducer)));
     }
     run_with(resolved);
   } else if constexpr (requires { reducer.op, reducer.identity, reducer.finish; }) {
@@ -62,8 +58,10 @@ void run_reduce(const call_names& names, const Target& target, std::span<const i
         ins);
     if constexpr (same<Target, cpu_target>) {
       host_reduce(sizes, reducer, map, ins, results, !PerItem);
-    } else {
+#if defined(__CUDACC__)
+    } else if constexpr (check_gpu_functor<F>() && check_gpu_functor<decltype(reducer.op)>() && check_gpu_functor<decltype(reducer.finish)>()) {
       gpu_reduce<List, PerItem>(target, sizes, reducer, map, ins, results);
+#endif
     }
   } else {
     static_assert(never<Reducer>,
@@ -85,12 +83,13 @@ auto result_source(const char* function, const Result& result) {
   return source;
 }
 
+}  // namespace
 }  // namespace detail
 
 /// *result = the reduction of map(inputs[i]...) for i below n; the reducer's identity if n is 0.
 template <class Where, class... In, class Result, class Reducer, class F = detail::identity_fn>
-void transform_reduce(const Where& place, long long n, const detail::in_arguments<In...>& inputs, Result result,
-                      Reducer reducer, F map = {}) {
+static void transform_reduce(const Where& place, long long n, const detail::in_arguments<In...>& inputs, Result result,
+                      Reducer reducer, const F& map = {}) {
   const detail::call_names names{"transform_reduce", sizeof...(In), false};
   detail::run_reduce<false, false>(names, detail::target_of(names.function, place), {&n, 1}, reducer, map,
                                    detail::single_inputs(inputs),
@@ -99,8 +98,8 @@ void transform_reduce(const Where& place, long long n, const detail::in_argument
 
 /// results[k] = the reduction of item k; or, given `total(result)`, that of all items together.
 template <class Where, class Sizes, class... In, class Results, class Reducer, class F = detail::identity_fn>
-void transform_reduce_each(const Where& place, const Sizes& sizes, const detail::in_arguments<In...>& inputs,
-                           Results results, Reducer reducer, F map = {}) {
+static void transform_reduce_each(const Where& place, const Sizes& sizes, const detail::in_arguments<In...>& inputs,
+                           Results results, Reducer reducer, const F& map = {}) {
   const detail::call_names names{"transform_reduce_each", sizeof...(In), true};
   const auto target = detail::target_of(names.function, place);
   const std::vector<long long> lengths = detail::read_sizes(names.function, sizes);
@@ -109,7 +108,7 @@ void transform_reduce_each(const Where& place, const Sizes& sizes, const detail:
     detail::run_reduce<true, false>(names, target, lengths, reducer, map, ins,
                                     detail::shared(detail::result_source(names.function, results.result)));
   } else if (!lengths.empty()) {
-    detail::sources<decltype(detail::result_source(names.function, results)), false> each;
+    detail::sources<decltype(detail::result_source(names.function, results))> each;
     each.held.reserve(lengths.size());
     for (std::size_t k = 0; k < lengths.size(); ++k)
       each.held.push_back(detail::result_source(names.function, results + k));

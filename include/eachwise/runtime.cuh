@@ -31,16 +31,7 @@ struct gpu_target {
   }
 };
 
-inline void check_cuda(cudaError_t status, const char* action) {
-  if (status == cudaSuccess) return;
-  cudaGetLastError();  // reported here, so the caller's next check should not find it again
-  if (status == cudaErrorInsufficientDriver) {
-    fail("eachwise: the NVIDIA driver is missing or too old: install one that supports CUDA ", CUDART_VERSION / 1000);
-  }
-  fail("eachwise: could not ", action, ": ", cudaGetErrorString(status));
-}
-
-/// A word that is found once for each device. Threads that race find the same one.
+/// Remembers a non-zero 64-bit value for each device, found at its first use. Threads that race find the same one.
 class per_device {
  public:
   template <class Find>
@@ -55,6 +46,22 @@ class per_device {
   static constexpr int remembered = 32;
   std::atomic<u64> words_[remembered]{};
 };
+
+/// The only state that the files of a program or library share, since a pool for each would hold that much more memory.
+[[gnu::visibility("hidden")]] inline per_device scratch_pools;
+
+// All that calls the CUDA runtime or leads to a kernel is private to each file, up to the public calls. Files differ in
+// their architectures, math options, default stream and copy of the runtime, and a linker would keep one version.
+namespace {
+
+inline void check_cuda(cudaError_t status, const char* action) {
+  if (status == cudaSuccess) return;
+  cudaGetLastError();  // reported here, so the caller's next check should not find it again
+  if (status == cudaErrorInsufficientDriver) {
+    fail("eachwise: the NVIDIA driver is missing or too old: install one that supports CUDA ", CUDART_VERSION / 1000);
+  }
+  fail("eachwise: could not ", action, ": ", cudaGetErrorString(status));
+}
 
 inline int current_device() {
   int device = 0;
@@ -88,8 +95,7 @@ inline cudaFuncAttributes attributes_of(const void* kernel) {
 /// The default pool gives its memory back at each synchronization, which makes the next allocation slow. This one keeps
 /// it.
 inline cudaMemPool_t scratch_pool(int device) {
-  static per_device pools;
-  return reinterpret_cast<cudaMemPool_t>(pools.get(device, [device] {
+  return reinterpret_cast<cudaMemPool_t>(scratch_pools.get(device, [device] {
     cudaMemPoolProps properties{};
     properties.allocType = cudaMemAllocationTypePinned;
     properties.location = {cudaMemLocationTypeDevice, device};
@@ -156,6 +162,7 @@ inline void launch_kernel(const void* kernel, cudaStream_t stream, u32 blocks, u
   check_cuda(cudaLaunchKernelExC(&config, kernel, arguments), "launch the kernel");
 }
 
+}  // namespace
 }  // namespace detail
 
 /// A stream, to which `.with(policy)` and `.scratch(address, bytes)` can be chained.

@@ -8,6 +8,7 @@
 #endif
 
 namespace eachwise::detail {
+namespace {  // see runtime.cuh
 
 template <class Where>
 auto target_of([[maybe_unused]] const char* function, const Where& where) {
@@ -33,4 +34,5 @@ auto target_of([[maybe_unused]] const char* function, const Where& where) {
   }
 }
 
+}  // namespace
 }  // namespace eachwise::detail

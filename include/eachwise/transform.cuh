@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cuda_tile/trait.hpp"
-#include "plan/overlap.hpp"
+#include "plan/item_order.hpp"
 #include "target.cuh"
 
 #if defined(EACHWISE_ENABLE_TILE) && defined(__CUDACC__)
@@ -11,35 +11,7 @@
 
 namespace eachwise {
 namespace detail {
-
-/// Refuses an item that overlaps itself, and gives the items that must wait for earlier ones.
-inline std::vector<u32> order_items(const call_names& names, const job& work) {
-  struct distinct_array {
-    operand array;
-    bool written;
-  };
-  std::vector<distinct_array> arrays(work.operands.size());
-  bool written_twice = false;
-  for (std::size_t k = 0; k < arrays.size(); ++k) {
-    distinct_array& twin = arrays[work.first_twin(k)];
-    written_twice = written_twice || twin.written;
-    twin = {work.operands[k], work.operands[k].written};
-  }
-  std::vector<footprint> footprints;
-  footprints.reserve(arrays.size() * work.sizes.size());
-  for (u32 i = 0; i < work.sizes.size(); ++i) {
-    if (work.sizes[i] == 0) continue;
-    if (written_twice) check_own_overlap(names, work, i);
-    for (const auto& [array, written] : arrays) {
-      if (!array.is_array()) continue;
-      const u64 begin = array.address(i);
-      footprints.push_back({begin, begin + work.sizes[i] * array.element_bytes, i, written ? 1U : 0U});
-    }
-  }
-  sharing found = find_sharing(footprints);
-  for (const u32 item : found.tangled) check_own_overlap(names, work, item);
-  return std::move(found.breaks);
-}
+namespace {  // see runtime.cuh
 
 template <bool List, class Target, class F, class... In, class... Out>
 void run_transform(const call_names& names, [[maybe_unused]] const Target& target, std::span<const i64> sizes,
@@ -50,20 +22,22 @@ void run_transform(const call_names& names, [[maybe_unused]] const Target& targe
     check_sizes_and_addresses(names, work);
     std::vector<u32> breaks;
     if constexpr (List) {
-      breaks = order_items(names, work);
+      breaks = breaks_of(names, work);
     } else {
       check_own_overlap(names, work, 0);
     }
     if constexpr (same<Target, cpu_target>) {
       host_transform(sizes, f, ins, outs);
-    } else {
-#if defined(EACHWISE_ENABLE_TILE) && defined(__CUDACC__)
+#if defined(__CUDACC__)
+    } else if constexpr (check_gpu_functor<F>()) {
+#if defined(EACHWISE_ENABLE_TILE)
       if constexpr (!List) {
         if (tiled::transform(target, work, f, type_list<typename Out::type...>{}, std::get<I>(ins)[0]...)) return;
       }
 #endif
       gpu_transform<List>(target, work, breaks, f, type_list<typename In::type...>{},
                           type_list<typename Out::type...>{});
+#endif
     }
   }(indices_below<sizeof...(In)>{}, indices_below<sizeof...(Out)>{});
 }
@@ -82,12 +56,13 @@ auto single_inputs(const in_arguments<A...>& inputs) {
   return std::apply([](const auto&... a) { return std::make_tuple(shared(input_source(a))...); }, inputs.all);
 }
 
+}  // namespace
 }  // namespace detail
 
 /// outputs[i] = f(inputs[i]...) for i below n. For several outputs, f returns a cuda::std::tuple.
 template <class Where, class... In, class... Out, class F>
-void transform(const Where& place, long long n, const detail::in_arguments<In...>& inputs,
-               const detail::out_arguments<Out...>& outputs, F f) {
+static void transform(const Where& place, long long n, const detail::in_arguments<In...>& inputs,
+               const detail::out_arguments<Out...>& outputs, const F& f) {
   const detail::call_names names{"transform", sizeof...(In), false};
   detail::run_transform<false>(
       names, detail::target_of(names.function, place), {&n, 1}, f, detail::single_inputs(inputs),
@@ -97,8 +72,8 @@ void transform(const Where& place, long long n, const detail::in_arguments<In...
 
 /// What a loop of `transform` over the items would give, in one launch for as many as fit in a tile table.
 template <class Where, class Sizes, class... In, class... Out, class F>
-void transform_each(const Where& place, const Sizes& sizes, const detail::in_arguments<In...>& inputs,
-                    const detail::out_arguments<Out...>& outputs, F f) {
+static void transform_each(const Where& place, const Sizes& sizes, const detail::in_arguments<In...>& inputs,
+                    const detail::out_arguments<Out...>& outputs, const F& f) {
   const detail::call_names names{"transform_each", sizeof...(In), true};
   const std::vector<long long> lengths = detail::read_sizes(names.function, sizes);
   if (lengths.empty()) detail::fail(names.function, ": sizes is empty, but a list must have at least one item");

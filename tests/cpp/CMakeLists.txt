@@ -1,3 +1,4 @@
+# The folders mirror those of include/eachwise, and calls/ its top-level headers.
 # A .cpp test runs on ew::cpu when the host compiler builds it, and on the GPU when nvcc does. A .cu test needs the GPU.
 
 foreach(page README.md docs/cpp.md docs/numerics.md)
@@ -9,6 +10,7 @@ set(languages CXX)
 if(EACHWISE_HAS_CUDA)
   list(APPEND languages CUDA)
   add_subdirectory(compile)
+  add_subdirectory(linking)
 endif()
 
 foreach(method find_package FetchContent)
@@ -38,23 +40,28 @@ function(add_unit_tests name extension)
   target_link_libraries(${name} PRIVATE GTest::gtest)
 endfunction()
 
-set(calls transform_test.cpp transform_each_test.cpp reduce_test.cpp plan/checks_test.cpp)
-set(math device/number_test.cpp device/arithmetic_test.cpp device/elementary_test.cpp device/pack_test.cpp)
+set(calls calls/transform_test.cpp calls/transform_each_test.cpp calls/reduce_test.cpp plan/checks_test.cpp)
+set(math types/number_test.cpp math/arithmetic_test.cpp math/elementary_test.cpp types/pack_test.cpp)
 
-add_unit_tests(cpu_calls cpp ${calls} alignment_test.cpp threads_test.cpp)
+add_unit_tests(cpu_calls cpp ${calls} kernels/alignment_test.cpp calls/threads_test.cpp)
 add_unit_tests(cpu_math cpp ${math})
-add_unit_tests(cpu_plan cpp plan/schedule_test.cpp plan/overlap_test.cpp device/registers_test.cpp)
+add_unit_tests(cpu_plan cpp plan/schedule_test.cpp plan/overlap_test.cpp plan/item_order_test.cpp
+               operands/registers_test.cpp)
 
 if(EACHWISE_HAS_CUDA)
-  add_unit_tests(gpu_calls cu ${calls} large_test.cu)
-  add_unit_tests(gpu_math cu ${math} device/lookup_test.cu)
-  add_unit_tests(gpu_cuda cu operands_test.cu lambdas_test.cu streams_test.cu threads_test.cpp policy_test.cu)
+  add_unit_tests(gpu_calls cu ${calls} kernels/large_test.cu)
+  add_unit_tests(gpu_math cu ${math} kernels/lookup_test.cu)
+  add_unit_tests(gpu_cuda cu operands/iterators_test.cu operands/lambdas_test.cu calls/streams_test.cu
+                 calls/threads_test.cpp plan/policy_test.cu)
+  add_unit_tests(gpu_types cu types/cuda_types_test.cu)
+  add_unit_tests(cpu_types cpp types/cuda_types_test.cu)
+  target_include_directories(cpu_types SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
   # Code for the oldest card emulates most packed instructions. The driver compiles it for the card at hand.
-  add_unit_tests(gpu_emulated_packs cu device/pack_test.cpp)
+  add_unit_tests(gpu_emulated_packs cu types/pack_test.cpp)
   set_target_properties(gpu_emulated_packs PROPERTIES CUDA_ARCHITECTURES 75-virtual)
   # Small enough for compute-sanitizer, and built a second time without optimization.
-  add_unit_tests(gpu_alignment cu alignment_test.cpp kernels_test.cu device/fragment_test.cu)
-  add_unit_tests(gpu_alignment_debug cu alignment_test.cpp)
+  add_unit_tests(gpu_alignment cu kernels/alignment_test.cpp kernels/kernels_test.cu kernels/fragment_test.cu)
+  add_unit_tests(gpu_alignment_debug cu kernels/alignment_test.cpp)
   target_compile_options(gpu_alignment_debug PRIVATE -G)
 
   cmake_path(GET CMAKE_CUDA_COMPILER PARENT_PATH toolkit_programs)

@@ -10,6 +10,8 @@ namespace eachwise::detail::tiled {
 template <bool Tiled>
 struct only_side {};
 
+namespace {  // see runtime.cuh
+
 /// Tests define this, so that every default call which can runs on CUDA Tile.
 #if defined(EACHWISE_DETAIL_FORCE_TILE)
 inline constexpr bool forced_by_default = true;
@@ -137,4 +139,5 @@ bool transform([[maybe_unused]] const gpu_target<Policy>& target, [[maybe_unused
   }
 }
 
+}  // namespace
 }  // namespace eachwise::detail::tiled

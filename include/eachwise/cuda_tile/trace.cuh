@@ -60,7 +60,7 @@ namespace eachwise::detail::tiled {
 
 /// A number that tile code can hold.
 template <class T>
-concept plain_number = number<T> && !is_complex<own_t<T>>;
+concept plain_number = number<T> && !is_complex<own_t<T>> && sizeof(T) <= 8;
 
 template <class T, class Op, class... A>
 EACHWISE_FN traced<T, Op, A...> node(const A&... a) {

@@ -9,13 +9,16 @@ namespace detail {
 struct warp_scope {
   EACHWISE_DEVICE static u32 rank() { return thread_in_block() % 32; }
   EACHWISE_DEVICE static u32 size() { return 32; }
-  EACHWISE_DEVICE static auto reduce(auto& reducer, const auto& state) { return reduce_warp(reducer, state); }
+  template <class R, class State>
+  EACHWISE_DEVICE static State reduce(R& reducer, const State& state) { return reduce_warp(reducer, state); }
 };
 
 struct block_scope {
   EACHWISE_DEVICE static u32 rank() { return thread_in_block(); }
   EACHWISE_DEVICE static u32 size() { return threads_in_block(); }
-  EACHWISE_DEVICE static auto reduce(auto& reducer, const auto& state) { return reduce_block(reducer, state, size()); }
+  // With `auto` parameters and clang as the host's compiler, nvcc takes this for a host function.
+  template <class R, class State>
+  EACHWISE_DEVICE static State reduce(R& reducer, const State& state) { return reduce_block(reducer, state, size()); }
 };
 
 }  // namespace detail
@@ -29,6 +32,7 @@ EACHWISE_OBJECT detail::block_scope block{};
 template <class T, int N>
 class fragment {
   using stored = detail::stored_t<T>;
+  using number_type = detail::as_number_t<detail::widened_t<stored>>;
   static constexpr int run = detail::power_of_two_in(N, 8);
   using run_registers = detail::registers<stored, run>;
   static constexpr int width = detail::power_of_two_in(run_registers::bytes, 16);
@@ -118,9 +122,11 @@ class fragment {
       using real = choose_t<one_of<own_t<T>, double, complex<double>>, double, float>;
       return reducer.p == 2 ? reduce(scope, euclidean_norm<real>{}) : reduce(scope, power_norm<real>(reducer.p));
     } else if constexpr (has_identity<unmarked_t<Reducer>>) {
-      constexpr bool in_storage_type = (marks_of<Reducer> & mark_packed) != 0;
-      return reduce(scope,
-                    builtin_reducer<choose_t<in_storage_type, stored, decltype(+some<widened_t<stored>>())>>(reducer));
+      if constexpr ((marks_of<Reducer> & mark_packed) != 0 || !requires(number_type x) { +x; }) {
+        return reduce(scope, builtin_reducer<stored>(reducer));
+      } else {
+        return reduce(scope, builtin_reducer<decltype(+some<number_type>())>(reducer));
+      }
     } else {
       using state = state_t<Reducer>;
       const state total = Scope::reduce(reducer, fold(reducer, all_elements()));

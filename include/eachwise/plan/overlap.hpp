@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <cstring>
 #include <map>
-
 #include <optional>
 #include <vector>
 
@@ -107,6 +106,8 @@ inline sharing analyze_conflicts(std::span<const footprint> footprints) {
 /// or the same lists to write with new gradients to read.
 class sharing_memo {
  public:
+  static constexpr std::size_t most_bytes = std::size_t{16} << 20;
+
   sharing find(std::span<const footprint> footprints) {
     if (footprints.size() < smallest_kept)
       return writes_if_apart(footprints) ? sharing{} : analyze_conflicts(footprints);
@@ -133,7 +134,6 @@ class sharing_memo {
  private:
   static constexpr std::size_t smallest_kept = 16;
   static constexpr std::size_t most_entries = 128;
-  static constexpr std::size_t most_bytes = std::size_t{16} << 20;
 
   struct entry {
     u64 first_address;

@@ -36,6 +36,35 @@ add_misuse_test(host_constructor_on_gpu ${host_only})
 add_misuse_test(reducer_without_identity "a reducer is ew::add")
 add_misuse_test(floats_in_an_integer_sum "cannot accumulate in an integer")
 add_misuse_test(const_output "an output cannot be a pointer to const")
+add_misuse_test(function_name "a function's name is not a functor")
+add_misuse_test(function_name_as_map "a function's name is not a functor")
+add_misuse_test(function_name_as_reducer "a function's name is not a functor")
+add_misuse_test(magnitude_of_a_vector "this built-in function is not defined for these types")
+add_misuse_test(norm_of_structs "this type is not a number")
+add_misuse_test(sum_of_pairs "this type is not a number")
+add_misuse_test(fragment_of_structs "this type is not a number")
+add_misuse_test(fp8_in_an_integer_sum "cannot accumulate in an integer")
+add_misuse_test(iterator_with_deduced_type "name its functor's return type")
+
+# These may be right, so they compile, with a warning.
+function(add_warning_test case sentence)
+  add_test(NAME warning.${case}
+           COMMAND ${CMAKE_COMMAND} "-DCOMPILER=${nvcc}" -DCASE=${case} "-DSENTENCE=${sentence}"
+                   -P ${CMAKE_CURRENT_SOURCE_DIR}/expect_warning.cmake)
+endfunction()
+
+add_warning_test(reference_parameter "arguments are copies")
+add_warning_test(generic_reference_parameter "arguments are copies")
+add_warning_test(function_pointer "cannot call a function's address")
+
+list(TRANSFORM CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES PREPEND -I OUTPUT_VARIABLE toolkit_flags)
+add_test(NAME misuse.types
+         COMMAND ${CMAKE_COMMAND} "-DCOMPILER=${CMAKE_CXX_COMPILER};-std=c++20;${include_flag};${toolkit_flags}"
+                 -P ${CMAKE_CURRENT_SOURCE_DIR}/check_refusals.cmake)
+add_test(NAME misuse.cxx17.nvcc COMMAND ${CMAKE_COMMAND} "-DCOMPILER=${CMAKE_CUDA_COMPILER};${include_flag}"
+                                        -DFILE=cxx17.cu -P ${CMAKE_CURRENT_SOURCE_DIR}/check_standard.cmake)
+add_test(NAME misuse.cxx17.host COMMAND ${CMAKE_COMMAND} "-DCOMPILER=${CMAKE_CXX_COMPILER};${include_flag}"
+                                        -DFILE=cxx17.cpp -P ${CMAKE_CURRENT_SOURCE_DIR}/check_standard.cmake)
 
 execute_process(COMMAND ${CMAKE_CUDA_COMPILER} --list-gpu-arch OUTPUT_VARIABLE known_architectures)
 foreach(arch 75 80 90 100 120)

@@ -1,4 +1,5 @@
-execute_process(COMMAND ${COMPILER} -D${CASE} -ptx -o ${CASE}.ptx ${CMAKE_CURRENT_LIST_DIR}/misuse.cu
+# Some misuse shows only to the host's compiler.
+execute_process(COMMAND ${COMPILER} -D${CASE} -c -o ${CASE}.o ${CMAKE_CURRENT_LIST_DIR}/misuse.cu
                 RESULT_VARIABLE failed OUTPUT_VARIABLE said ERROR_VARIABLE said)
 if(NOT failed)
   message(FATAL_ERROR "${CASE} compiled:\n${said}")

@@ -1,6 +1,12 @@
-// Calls that must not compile. CMakeLists.txt picks each in turn, with the sentence that it expects.
+// Calls that must not compile, or must warn. CMakeLists.txt picks each, with the sentence that it expects.
 #include <cmath>
 #include <eachwise/eachwise.cuh>
+
+#if defined(fp8_in_an_integer_sum)
+#include <cuda_fp8.h>
+#elif defined(iterator_with_deduced_type)
+#include <thrust/iterator/transform_iterator.h>
+#endif
 
 namespace ew = eachwise;
 
@@ -24,6 +30,17 @@ template <class T>
 __device__ T larger(T a, T b) {
   return a < b ? b : a;
 }
+
+__device__ float twice(float x) { return 2 * x; }
+__device__ float sum(float a, float b) { return a + b; }
+
+struct deduced {
+  __device__ auto operator()(float x) const { return x; }
+};
+
+#if defined(fragment_of_structs)
+__global__ void sum_points(point* p) { *p = ew::fragment<point, 1>::load(ew::warp, p).reduce(ew::warp, ew::add); }
+#endif
 
 void misuse(cudaStream_t s, float* x, float* y, __half* h, int* i, point* p, host_number* n) {
 #if defined(too_few_parameters)
@@ -70,5 +87,27 @@ void misuse(cudaStream_t s, float* x, float* y, __half* h, int* i, point* p, hos
   ew::transform_reduce(s, 1, ew::in(x), y, ew::reducer(ew::add, 0));
 #elif defined(const_output)
   ew::transform(s, 1, ew::in(x), ew::out(static_cast<const float*>(y)), ew::neg);
+#elif defined(function_name)
+  ew::transform(s, 1, ew::in(x), ew::out(x), twice);
+#elif defined(function_name_as_map)
+  ew::transform_reduce(s, 1, ew::in(x), y, ew::add, twice);
+#elif defined(function_name_as_reducer)
+  ew::transform_reduce(s, 1, ew::in(x), y, ew::reducer(sum, 0.0F));
+#elif defined(magnitude_of_a_vector)
+  ew::transform(s, 1, ew::in(reinterpret_cast<float4*>(x)), ew::out(reinterpret_cast<float4*>(y)), ew::abs);
+#elif defined(norm_of_structs)
+  ew::transform_reduce(s, 1, ew::in(p), y, ew::norm(2));
+#elif defined(sum_of_pairs)
+  ew::transform_reduce(s, 1, ew::in(reinterpret_cast<__half2*>(h)), y, ew::add);
+#elif defined(fp8_in_an_integer_sum)
+  ew::transform_reduce(s, 1, ew::in(reinterpret_cast<__nv_fp8_e4m3*>(x)), i, ew::reducer(ew::add, 0));
+#elif defined(iterator_with_deduced_type)
+  ew::transform(s, 1, ew::in(thrust::make_transform_iterator(x, deduced{})), ew::out(y), ew::neg);
+#elif defined(reference_parameter)
+  ew::transform(s, 1, ew::in(x, y), ew::out(y), [] __device__(float& m, float g) { return m += g; });
+#elif defined(generic_reference_parameter)
+  ew::transform_reduce(s, 1, ew::in(x), y, ew::add, [] __device__(auto& m) { return ++m; });
+#elif defined(function_pointer)
+  ew::transform(s, 1, ew::in(x), ew::out(x), &twice);
 #endif
 }

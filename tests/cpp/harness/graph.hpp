@@ -23,6 +23,14 @@ class graph {
 
   void replay() const { check(cudaGraphLaunch(runnable_, target())); }
 
+  /// CUDA clones no graph that allocates, nor takes one as a child or as the body of a conditional node.
+  [[nodiscard]] bool can_be_cloned() const {
+    cudaGraph_t clone = nullptr;
+    if (cudaGraphClone(&clone, graph_) == cudaSuccess) return cudaGraphDestroy(clone) == cudaSuccess;
+    cudaGetLastError();
+    return false;
+  }
+
   [[nodiscard]] int count(cudaGraphNodeType wanted) const {
     std::size_t size = 0;
     check(cudaGraphGetNodes(graph_, nullptr, &size));

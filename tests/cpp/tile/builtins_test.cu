@@ -1,4 +1,4 @@
-// Each built-in function and conversion gives the same bits on CUDA Tile as in plain CUDA, where tests/cpp/device
+// Each built-in function and conversion gives the same bits on CUDA Tile as in plain CUDA, where tests/cpp/math
 // checks it against independent references.
 #include "both_kernels.cuh"
 

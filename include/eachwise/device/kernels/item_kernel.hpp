@@ -68,7 +68,7 @@ EACHWISE_DEVICE void run_item(type_list<In...> /*ins*/, type_list<Out...> /*outs
 }
 
 template <class Signature, class Table, class F>
-__global__ void __launch_bounds__(most_item_threads, 1) item_kernel(const __grid_constant__ Table table, F f) {
+EACHWISE_KERNEL void __launch_bounds__(most_item_threads, 1) item_kernel(const __grid_constant__ Table table, F f) {
   const table_reader<Table::single> reader{table.header};
   start_kernel(reader, true);
   run_item<Signature>(typename Signature::ins{}, typename Signature::outs{}, indices_below<Signature::inputs>{},

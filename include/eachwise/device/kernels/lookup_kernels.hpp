@@ -10,7 +10,7 @@ namespace eachwise::detail {
 
 /// One thread for each bit pattern. It takes the path of a loose element, so the bits are those of the computed result.
 template <class In, class Out, class F>
-__global__ void tabulate_kernel(lookup_table* lookup, F f) {
+EACHWISE_KERNEL void tabulate_kernel(lookup_table* lookup, F f) {
   constexpr bool packed = runs_packed<F, type_list<In>, type_list<Out>>;
   wait_for_previous_kernel();
   release_next_kernel();
@@ -31,7 +31,7 @@ struct look_up {
 
 /// Blocks are persistent, since each first copies 128 KiB.
 template <class Variant, class Table>
-__global__ void __launch_bounds__(lookup_threads, 1)
+EACHWISE_KERNEL void __launch_bounds__(lookup_threads, 1)
     lookup_kernel(const __grid_constant__ Table table, lookup_table* lookup) {
   using walker = table_walker<Variant, signature<type_list<array_in<u16>>, type_list<array_out<u16>>>>;
   extern __shared__ aligned_words<4> eachwise_shared[];

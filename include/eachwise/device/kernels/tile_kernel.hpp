@@ -50,7 +50,7 @@ struct table_walker<Variant, Signature, type_list<In...>, type_list<Out...>, ind
 EACHWISE_DEVICE u32 warp_in_grid() { return blockIdx.x * (blockDim.x / 32) + threadIdx.x / 32; }
 
 template <class Variant, class Signature, class Table, class F, bool Persistent = false>
-__global__ void tile_kernel(const __grid_constant__ Table table, F f) {
+EACHWISE_KERNEL void tile_kernel(const __grid_constant__ Table table, F f) {
   using walker = table_walker<Variant, Signature>;
   const table_reader<Table::single> reader{table.header};
   const u32 turn = Signature::reduces ? row_in_grid<Table::single>() : warp_in_grid();

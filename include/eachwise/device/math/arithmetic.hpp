@@ -13,7 +13,7 @@ EACHWISE_BEGIN_USER_CALLS
 template <class T>
 EACHWISE_FN auto wrapping(const T& x) {
   if constexpr (signed_integer<T>) {
-    return static_cast<choose_t<sizeof(T) == 8, u64, u32>>(x);
+    return static_cast<choose_t<(sizeof(T) <= 4), u32, choose_t<sizeof(T) == 8, u64, u128>>>(x);
   } else {
     return x;
   }
@@ -36,35 +36,36 @@ struct identity_fn {
   }
 };
 
-struct add_op : operation<2, opcode::add, packing::same_output> {
-  template <class A, class B>
-  EACHWISE_FN static auto apply(A a, B b) {
-    return unwrapped<A>(wrapping(a) + wrapping(b));
-  }
-};
-
-struct sub_op : operation<2, opcode::sub, packing::same_output> {
-  template <class A, class B>
-  EACHWISE_FN static auto apply(A a, B b) {
-    return unwrapped<A>(wrapping(a) - wrapping(b));
-  }
-};
-
-struct mul_op : operation<2, opcode::mul, packing::same_output> {
-  template <class A, class B>
-  EACHWISE_FN static auto apply(A a, B b) {
-    return unwrapped<A>(wrapping(a) * wrapping(b));
-  }
-};
+#define EACHWISE_ARITHMETIC(name, symbol) \
+  struct name##_op : operation<2, opcode::name, packing::same_output> { \
+    template <class T> \
+    EACHWISE_FN static auto apply(T a, T b) { return unwrapped<T>(wrapping(a) symbol wrapping(b)); } \
+    EACHWISE_FN static auto by_operators(auto a, auto b) -> plain_t<decltype(a symbol b)> { return a symbol b; } \
+  };
+EACHWISE_ARITHMETIC(add, +)
+EACHWISE_ARITHMETIC(sub, -)
+EACHWISE_ARITHMETIC(mul, *)
+#undef EACHWISE_ARITHMETIC
 
 struct div_op : real_operation<2, cost::medium> {
   EACHWISE_FN static auto apply(auto a, auto b) { return a / b; }
+
+  /// Not the built-in division of enums, which drops the fraction.
+  template <class A, class B, class R = plain_t<decltype(some<A&>() / some<B&>())>>
+    requires(!numeric<A> || !numeric<B> || !integer<R>)
+  EACHWISE_FN static R by_operators(A a, B b) {
+    return a / b;
+  }
 };
 
 struct reciprocal_op : real_operation<1, cost::medium> {
   template <class T>
   EACHWISE_FN static auto apply(T x) {
     return convert<lane_t<T>>(1) / x;
+  }
+  template <class T>
+  EACHWISE_FN static auto by_operators(T x) -> decltype(div_op::by_operators(static_cast<T>(1), x)) {
+    return static_cast<T>(1) / x;
   }
 };
 
@@ -73,6 +74,7 @@ struct neg_op : operation<1, opcode::neg, packing::any_output> {
   EACHWISE_FN static auto apply(T x) {
     return unwrapped<T>(-wrapping(x));
   }
+  EACHWISE_FN static auto by_operators(auto x) -> plain_t<decltype(-x)> { return -x; }
 };
 
 struct abs_op : operation<1, opcode::abs, packing::any_output> {
@@ -88,6 +90,10 @@ struct abs_op : operation<1, opcode::abs, packing::any_output> {
       return x;
     }
   }
+  template <other_real T>
+  EACHWISE_FN static auto by_operators(T x) -> decltype(static_cast<T>(T{} - x)) {
+    return x <= T{} ? static_cast<T>(T{} - x) : x;
+  }
 };
 
 struct fma_op : operation<3, opcode::fma> {
@@ -96,8 +102,13 @@ struct fma_op : operation<3, opcode::fma> {
     if constexpr (real_float<T>) {
       return libm::fma(a, b, c);
     } else {
-      return add_op::apply(mul_op::apply(a, b), c);
+      return unwrapped<T>(wrapping(a) * wrapping(b) + wrapping(c));
     }
+  }
+  template <class A>
+    requires(!cuda_pair<A> && !numeric<A>)
+  EACHWISE_FN static auto by_operators(A a, auto b, auto c) -> plain_t<decltype(a * b + c)> {
+    return a * b + c;
   }
 
   template <half_float T>
@@ -129,9 +140,15 @@ struct sqrt_op : real_operation<1, cost::medium> {
       return libm::sqrt(x);
     }
   }
+  template <other_real T>
+  EACHWISE_FN static auto by_operators(T x) -> decltype(static_cast<T>(libm::sqrt(x))) {
+    return static_cast<T>(libm::sqrt(x));
+  }
 };
 
 struct pow_op : operation<2, opcode::none, packing::never, cost::heavy> {
+  static constexpr bool takes_complex = false;
+
   template <real_float T>
   EACHWISE_FN static T apply(T base, T exponent) {
     return libm::pow(base, exponent);

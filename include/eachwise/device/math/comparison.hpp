@@ -8,9 +8,14 @@ namespace detail {
 
 EACHWISE_BEGIN_USER_CALLS
 
+// Complex numbers and CUDA's pairs can be equal, but have no order.
 #define EACHWISE_COMPARISON(name, expression)                            \
   struct name##_op : operation<2, opcode::name, packing::any_output> {   \
+    static constexpr bool takes_complex = code == opcode::eq || code == opcode::ne; \
     EACHWISE_FN static bool apply(auto a, auto b) { return expression; } \
+    template <class A, class B> \
+      requires(takes_complex || !(cuda_pair<A> || cuda_pair<B>)) \
+    EACHWISE_FN static auto by_operators(A a, B b) -> decltype(static_cast<bool>(expression)) { return static_cast<bool>(expression); } \
   };
 EACHWISE_COMPARISON(eq, a == b)
 EACHWISE_COMPARISON(ne, !(a == b))
@@ -25,6 +30,7 @@ template <opcode Code>
 struct extreme_op : operation<2, Code, packing::any_output> {
   static constexpr bool larger = Code == opcode::maximum || Code == opcode::fmax;
   static constexpr bool keeps_nan = Code == opcode::maximum || Code == opcode::minimum;
+  static constexpr bool takes_complex = false;
 
   template <class T>
   EACHWISE_FN static T apply(T a, T b) {
@@ -39,8 +45,17 @@ struct extreme_op : operation<2, Code, packing::any_output> {
       const bits unequal = first ? x : y;
       return bit_cast<T>(a == b ? tie : unequal);
     } else {
-      return (larger ? b < a : a < b) ? a : b;
+      return by_operators(a, b);
     }
+  }
+
+  template <class T, one_of<T> U>
+    requires requires(T x) { lt_op::by_operators(x, x); }
+  EACHWISE_FN static T by_operators(T a, U b) {
+    if constexpr (other_real<T>) {
+      if (const double x = keeps_nan ? a : b; x != x) return a;
+    }
+    return (larger ? b < a : a < b) ? a : b;
   }
 
  private:
@@ -69,10 +84,16 @@ struct relu_fn {
 };
 
 struct sign_op : operation<1> {
+  static constexpr bool takes_complex = false;
+
   template <class T>
   EACHWISE_FN static auto apply(T x) {
     constexpr lane_t<T> zero{};
     return cast<lane_t<T>>((zero < x) - (x < zero));
+  }
+  template <class T>
+  EACHWISE_FN static auto by_operators(T x) -> decltype(static_cast<T>(lt_op::by_operators(T{}, x) - 1)) {
+    return apply(x);
   }
 };
 
@@ -138,8 +159,12 @@ struct where_fn {
       return trace_call(*this, condition, a, b);
     } else if constexpr (same<A, B>) {
       return truth(condition) ? a : b;
-    } else {
+    } else if constexpr (numeric<A> && numeric<B>) {
       return (*this)(condition, convert<promoted_t<A, B>>(a), convert<promoted_t<A, B>>(b));
+    } else if constexpr (requires { static_cast<decltype(a + b)>(a), static_cast<decltype(a + b)>(b); }) {
+      return (*this)(condition, static_cast<decltype(a + b)>(a), static_cast<decltype(a + b)>(b));
+    } else {
+      return refuse_types<where_fn>(a, b);
     }
   }
 
@@ -161,6 +186,7 @@ struct lerp_op : real_operation<3> {
     return eachwise::fma(where_fn{}(near_start, weight, eachwise::sub(weight, 1)), end - start,
                          where_fn{}(near_start, start, end));
   }
+  EACHWISE_FN static auto by_operators(other_real auto start, auto end, auto weight) { return apply(start, end, weight); }
 };
 
 EACHWISE_END_USER_CALLS

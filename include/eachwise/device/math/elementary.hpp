@@ -16,12 +16,14 @@ struct elementary : real_operation<1, (Instructions >= 20   ? cost::heavy
                                                             : cost::light)> {
   static constexpr int ulps = Ulps;
   static constexpr int instructions = Instructions;
+  static constexpr bool takes_complex = false;
 };
 
 /// Rounds to a whole number, so integers pass through.
 template <class Op>
 struct rounding : operation<1> {
   static constexpr int ulps = 0;
+  static constexpr bool takes_complex = false;
   template <class T>
   EACHWISE_FN static T apply(T x) {
     if constexpr (whole<T>) {

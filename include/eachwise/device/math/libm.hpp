@@ -44,14 +44,14 @@ EACHWISE_FN float normal_reciprocal(float x) {
 }
 #else
 // Plain lgamma writes the global `signgam`, which is a data race between threads.
-inline double lgamma(double x) {
+static inline double lgamma(double x) {
   int sign = 0;
   return ::lgamma_r(x, &sign);
 }
-inline float lgamma(float x) { return static_cast<float>(lgamma(static_cast<double>(x))); }
-inline float rsqrt(float x) { return 1 / ::sqrtf(x); }
-inline double rsqrt(double x) { return 1 / ::sqrt(x); }
-inline float normal_reciprocal(float x) { return 1 / x; }
+static inline float lgamma(float x) { return static_cast<float>(lgamma(static_cast<double>(x))); }
+static inline float rsqrt(float x) { return 1 / ::sqrtf(x); }
+static inline double rsqrt(double x) { return 1 / ::sqrt(x); }
+static inline float normal_reciprocal(float x) { return 1 / x; }
 #endif
 
 }  // namespace eachwise::detail::libm

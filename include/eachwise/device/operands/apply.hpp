@@ -34,6 +34,9 @@ EACHWISE_FN constexpr bool is_callable() {
   return requires(F& f, A... a) { f(a...); };
 }
 
+template <class F, class... A>
+concept takes_temporaries = requires(F& f) { f(some<A>()...); };
+
 /// No static_assert can see an error in the body of a generic functor, but the error's backtrace shows this name.
 template <class F, class... A>
 EACHWISE_FN constexpr bool in_ew_packed_write_only_operators_and_ew_functions() {
@@ -49,6 +52,11 @@ EACHWISE_FN constexpr bool takes() {
   }
 }
 
+/// Only a warning, since a functor that reads through such a reference gives the right result.
+template <class F>
+[[deprecated("eachwise: a functor's arguments are copies, so a write through its reference parameter is lost: take "
+             "values, and return a result for each output")]] EACHWISE_FN constexpr void warn_of_reference() {}
+
 template <bool Packed, class F, class... A>
 EACHWISE_FN constexpr bool check_arguments() {
   constexpr bool callable = takes<Packed, F, A...>();
@@ -59,6 +67,7 @@ EACHWISE_FN constexpr bool check_arguments() {
                 "eachwise: a functor in ew::packed works on two values at once: give it one auto parameter for each "
                 "input, call ew:: functions, and write ew::where(c, a, b) in place of if and ?:");
   if constexpr (callable) {
+    if constexpr (!takes_temporaries<F, A...>) warn_of_reference<F>();
     constexpr bool returns = !same<decltype(some<F&>()(some<A&>()...)), void>;
     static_assert(returns, "eachwise: the functor must return one result for each output, but returns nothing");
     return returns;

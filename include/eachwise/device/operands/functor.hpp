@@ -8,8 +8,18 @@ namespace detail {
 
 enum mark : unsigned { mark_packed = 1, mark_costly = 2, mark_tabulated = 4 };
 
+/// A function's name gives its address on the host, also for a __device__ function, and a kernel cannot call that.
+template <class F>
+EACHWISE_FN constexpr bool check_not_a_function() {
+  constexpr bool is_function = same<const F, F>;
+  static_assert(!is_function, "eachwise: a function's name is not a functor: pass a lambda that calls the function");
+  return !is_function;
+}
+
+/// A functor inside `packed`, `costly` or `tabulated`.
 template <class F, unsigned Marks>
 struct marked {
+  static_assert(check_not_a_function<F>());
   F functor;
 };
 

@@ -60,6 +60,20 @@ struct euclidean_norm {
   }
 };
 
+/// (x / scale)^p. Not inlined, since it stands in a kernel some fifty times and pow is long; so static, or files with
+/// different math options would share it.
+template <real_float T>
+#if defined(__CUDACC__)
+__host__ __device__ __noinline__
+#endif
+static T weight(T x, T scale, T p) {
+  if (x == scale) return 1;
+  const T ratio = x / scale;
+  // A ratio out of range still counts when p is small.
+  if (libm::fabs(p) < 1 && !(ratio > T(0x1p-126) && ratio < infinity<T>())) return libm::pow(x, p) / libm::pow(scale, p);
+  return libm::pow(ratio, p);
+}
+
 /// The norm of any order p, held as the sum of (|x| / scale)^p. The scale is the magnitude that weighs most: the
 /// largest for positive p, the smallest for negative p. Orders 0 and 1 need no scale, infinite ones no sum.
 template <real_float T>
@@ -119,22 +133,9 @@ struct power_norm {
     }
     return run;
   }
-
- private:
-  /// Not inlined: it stands in a kernel some fifty times, and pow is long.
-#if defined(__CUDACC__)
-  __host__ __device__ __noinline__
-#endif
-      static T weight(T x, T scale, T p) {
-    if (x == scale) return 1;
-    const T ratio = x / scale;
-    // A ratio out of range still counts when p is small.
-    if (libm::fabs(p) < 1 && !(ratio > T(0x1p-126) && ratio < infinity<T>()))
-      return libm::pow(x, p) / libm::pow(scale, p);
-    return libm::pow(ratio, p);
-  }
 };
 
+/// What `ew::norm` gives. A call turns it into one of the two reducers above.
 struct norm_order {
   double p;
 };

@@ -51,9 +51,18 @@ struct flag_out : output<flag_out, bool> {
   }
 };
 
-/// An iterator that is not known to be contiguous. T is its value type, or void if it takes results as they are.
-template <class Iterator, class T>
-struct iterator_out : output<iterator_out<Iterator, T>, own_t<T>> {
+/// An output iterator's value type if that is a number; otherwise void, and it takes results as they are.
+template <class Iterator>
+struct assigned : type_tag<void> {};
+template <class Iterator>
+  requires number<typename Iterator::value_type>
+struct assigned<Iterator> : type_tag<typename Iterator::value_type> {};
+
+/// An iterator that is not known to be contiguous. The host's compiler may see another value type than the device's,
+/// so that is no template parameter: the two would name different kernels.
+template <class Iterator>
+struct iterator_out : output<iterator_out<Iterator>, own_t<typename assigned<Iterator>::type>> {
+  using T = typename assigned<Iterator>::type;
   mutable Iterator iterator;
 
   template <class V>

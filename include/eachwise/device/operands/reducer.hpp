@@ -10,8 +10,10 @@
 namespace eachwise {
 namespace detail {
 
+/// The reducer that `ew::reducer` gives, and that a built-in op becomes once its accumulator's type is known.
 template <class Op, class State, class Finish = identity_fn>
 struct basic_reducer {
+  static_assert(check_not_a_function<Op>() && check_not_a_function<Finish>());
   Op op;
   State identity;
   Finish finish;
@@ -28,9 +30,7 @@ EACHWISE_FN T identity_of(Op /*op*/) {
   } else if constexpr (one_of<Op, function<mul_op>, connective_fn<true>>) {
     return convert<T>(1);
   } else if constexpr (whole<T>) {
-    const auto highest = static_cast<T>(~u64{0} >> (64 - 8 * sizeof(T) + (signed_integer<T> ? 1 : 0)));
-    const auto lowest = static_cast<T>(signed_integer<T> ? -highest - 1 : 0);
-    return Op::op::larger ? lowest : highest;
+    return Op::op::larger ? lowest<T>() : highest<T>();
   } else {
     return convert<T>(Op::op::larger ? -infinity<float>() : infinity<float>());
   }
@@ -39,6 +39,9 @@ EACHWISE_FN T identity_of(Op /*op*/) {
 template <class Op>
 concept has_identity =
     one_of<Op, function<add_op>, function<mul_op>, maximum_fn, minimum_fn, connective_fn<true>, connective_fn<false>>;
+
+template <class Op>
+concept is_extreme = one_of<unmarked_t<Op>, minimum_fn, maximum_fn>;
 
 /// The reducer for a built-in op, accumulating in T.
 template <class T, class Op>
@@ -57,12 +60,22 @@ EACHWISE_FN auto operand_of(const State& state) {
   }
 }
 
-/// Converts a value for the accumulator. Dropping the fraction of every term would be a silently wrong sum.
-template <class State, class T>
+/// Converts a value for R's accumulator. Dropping the fraction of every term would be a silently wrong sum.
+template <class R, class T, class State = state_t<R>, class Number = as_number_t<T>>
 EACHWISE_FN State to_state(const T& value) {
-  static_assert(!(integer<State> && category_of<T> == category::floating),
+  static_assert(!(integer<State> && number<Number> && !whole<Number>),
                 "eachwise: floating-point values cannot accumulate in an integer: give the result, or the reducer's "
                 "identity, a floating-point type");
+  if constexpr (is_extreme<decltype(R::op)> && integer<State> && integer<Number>) {
+    // A sum that wraps on the way still ends right, but a value that wraps could pass for the extreme.
+    const auto x = static_cast<Number>(value);
+    if constexpr (static_cast<u128>(highest<Number>()) > static_cast<u128>(highest<State>())) {
+      if (x > static_cast<Number>(highest<State>())) return highest<State>();
+    }
+    if constexpr (static_cast<i128>(lowest<Number>()) < static_cast<i128>(lowest<State>())) {
+      if (x < static_cast<Number>(lowest<State>())) return lowest<State>();
+    }
+  }
   return convert<State>(value);
 }
 
@@ -97,7 +110,7 @@ EACHWISE_DEVICE state_t<R> fold(R& reducer, const registers<T, N>& values) {
                                         [&](pack<T> a, pack<T> b) { return as_pack<T>(unmark(reducer.op)(a, b)); });
     return combine(reducer, convert<state>(both.lane(0)), convert<state>(both.lane(1)));
   } else {
-    return tree<0, N>([&](int i) { return to_state<state>(argument<false>(values, i)); },
+    return tree<0, N>([&](int i) { return to_state<R>(argument<false>(values, i)); },
                       [&](const state& a, const state& b) { return combine(reducer, a, b); });
   }
 }

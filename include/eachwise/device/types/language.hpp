@@ -2,11 +2,23 @@
 // cuda/std would multiply its compile time by six.
 #pragma once
 
+#if __cplusplus <= 201703L
+#error "eachwise needs C++20: compile with -std=c++20"
+#else
+
+// Always inlined, so that a file built with fast math or for another processor leaves no copy for others to link to.
 #if defined(__CUDACC__)
 #define EACHWISE_FN __host__ __device__ __forceinline__
 #define EACHWISE_DEVICE __device__ __forceinline__
 #else
-#define EACHWISE_FN inline
+#define EACHWISE_FN inline __attribute__((always_inline))
+#endif
+
+// Each file launches the kernels that were compiled with its own options. NVRTC's are looked up by name.
+#if defined(__CUDACC_RTC__)
+#define EACHWISE_KERNEL __global__
+#else
+#define EACHWISE_KERNEL static __global__
 #endif
 
 // Device code cannot refer to an `inline constexpr` object.
@@ -49,6 +61,13 @@ using i32 = int;
 using u32 = unsigned int;
 using i64 = long long;
 using u64 = unsigned long long;
+#if defined(__CUDACC_RTC__)  // has 128-bit integers only on request
+using i128 = i64;
+using u128 = u64;
+#else
+using i128 = __int128_t;
+using u128 = __uint128_t;
+#endif
 
 template <class A, class B>
 inline constexpr bool same = false;
@@ -122,3 +141,5 @@ EACHWISE_FN constexpr u64 divide_up(u64 n, u64 step) { return (n + step - 1) / s
 EACHWISE_FN constexpr u64 round_up(u64 n, u64 step) { return divide_up(n, step) * step; }
 
 }  // namespace eachwise::detail
+
+#endif

@@ -68,6 +68,32 @@ TEST(TransformEach, GivesWhatALoopWouldWhenItemsShareMemory) {
   check_add_in_place(items, 1'200'000);
 }
 
+// Lists this long are remembered in a way of their own, two at a time.
+TEST(TransformEach, AVeryLongListIsOrderedAnewWhenItChanges) {
+  constexpr i64 count = 400'000;
+  const buffer<int> memory(std::vector(2 * count, 1));
+  std::vector<int> expected(2 * count, 1);
+  std::vector<int> sizes(count, 1);
+  auto xs = generate(count, [&](i64 k) { return memory.data() + k; });
+  const auto ys = generate(count, [&](i64 k) { return memory.data() + count + k; });
+  const auto check = [&] {
+    ew::transform_each(target(), sizes, ew::in(xs, ys), ew::out(xs), ew::add);
+    for (i64 k = 0; k < count; ++k) {
+      for (int i = 0; i < sizes[k]; ++i) expected[xs[k] - memory.data() + i] += expected[count + k + i];
+    }
+    EXPECT_TRUE(same_bits(memory.read(), expected));
+  };
+  for (const int first : {7, 7, 8, 7, 8}) {
+    xs[7] = memory.data() + first;
+    check();
+  }
+  xs[7] = memory.data() + 7;
+  sizes[7] = 2;
+  check();
+  xs[7] = ys[7] + 1;
+  EXPECT_NE(error_of(check).find("item 7 of output 0 partly overlaps input 1"), std::string::npos);
+}
+
 struct scale_and_count {
   TEST_FN auto operator()(float x, float own, int common, i64 i) const { return lib::make_tuple(x * own, i + common); }
 };

@@ -160,6 +160,23 @@ TEST(Scratch, TheCallersIsUsedInPlaceOfAnAllocation) {
   EXPECT_EQ(std::count(after.begin() + bytes, after.end(), 0xA5), 64);
 }
 
+TEST(Scratch, TheCallersLetsAGraphBeCloned) {
+  const buffer<f16> x(std::vector(1 << 22, nearest<f16>(0)));
+  const buffer<u8> scratch(ew::scratch_bytes());
+  const buffer<float> sum(1);
+  const auto capture = [&](const auto& where) {
+    return graph([&] {
+      ew::transform(where, x.size(), ew::in(x.data()), ew::out(x.data()), ew::tabulated(ew::cos));
+      ew::transform_reduce(where, x.size(), ew::in(x.data()), sum.data(), ew::add);
+    });
+  };
+  EXPECT_FALSE(capture(target()).can_be_cloned());
+  const graph call = capture(ew::on(target()).scratch(scratch.data(), ew::scratch_bytes()));
+  EXPECT_TRUE(call.can_be_cloned());
+  call.replay();
+  EXPECT_EQ(sum.read()[0], 1 << 22);
+}
+
 TEST(Scratch, TooLittleOrMisalignedIsRefused) {
   const buffer<int> x(1 << 20);
   const buffer<u8> scratch(64);
