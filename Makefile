@@ -22,7 +22,13 @@ tile_nvcc = $(TILE_HOME)/cuda/bin/nvcc
 build_tile = $(call with,test) CUDACXX="$(tile_nvcc)" cmake --preset tile && \
              cmake --build build/tile --parallel $(JOBS) --target $(1)
 
-.PHONY: tile-compiler compile-tile test-tile bench-tile
+# Other host compilers for nvcc. Where the system has no g++ 13 or 14, conda-forge's is fetched with micromamba.
+GXX_HOME ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/eachwise-dev/gxx
+fetched_gxx = $(GXX_HOME)/bin/x86_64-conda-linux-gnu-g++
+HOST_GXX ?= $(or $(shell command -v g++-13 || command -v g++-14),$(fetched_gxx))
+HOST_CLANG ?= clang++-19
+
+.PHONY: tile-compiler compile-tile test-tile bench-tile host-compilers test-host-compilers
 .PHONY: demo bench library test test-cpp test-python test-newest-torch test-oldest-torch test-sanitizers \
         test-installs figures format lint
 .NOTPARALLEL:
@@ -90,6 +96,20 @@ test-tile: $(tile_nvcc)
 bench-tile: $(tile_nvcc)
 	@$(call build_tile,eachwise_bench) && \
 	build/tile/bench/eachwise_bench --rows '^(activation|binary|babelstream|memory)/' $(ARGS)
+
+host-compilers: $(filter $(fetched_gxx),$(HOST_GXX))
+
+$(fetched_gxx):
+	micromamba create --yes --quiet --prefix "$(GXX_HOME)" --channel conda-forge gxx_linux-64=13
+
+# Builds the examples with each, and checks that the host and the device agree on their kernels.
+test-host-compilers: host-compilers
+	@$(call with,test) for compiler in $(HOST_GXX) $(HOST_CLANG); do \
+	  folder="build/host-$${compiler##*/}" && \
+	  cmake --preset dev -B "$$folder" -DCMAKE_CUDA_HOST_COMPILER="$$(command -v $$compiler || echo $$compiler)" && \
+	  cmake --build "$$folder" --parallel $(JOBS) --target examples && \
+	  ctest --test-dir "$$folder" -R '^(example_|linking.registered)' --output-on-failure --no-tests=error || exit; \
+	done
 
 format:
 	@$(call with,lint) clang-format -i $(cpp_files) && ruff check --quiet --fix-only && ruff format

@@ -10,8 +10,8 @@ foreach(list IN ITEMS rows rows_with_cub)
   list(TRANSFORM ${list} REPLACE "(.+)" "rows/\\1.cu")
 endforeach()
 
-add_executable(eachwise_bench main.cpp catalog.cpp check.cu operand_sets.cu options.cpp report.cpp timing.cpp
-                              workloads.cpp ${rows})
+add_executable(eachwise_bench main.cpp catalog.cpp check.cu long_lists.cu operand_sets.cu options.cpp report.cpp
+                              timing.cpp workloads.cpp ${rows})
 target_link_libraries(eachwise_bench PRIVATE eachwise::eachwise CUDA::cudart)
 target_compile_definitions(
   eachwise_bench PRIVATE $<$<BOOL:${EACHWISE_BENCH_SWEEP}>:BENCH_SWEEP>

@@ -3,6 +3,7 @@
 #include <cstdio>
 #include <eachwise/plan/tuning.hpp>
 
+#include "long_lists.hpp"
 #include "operand_sets.hpp"
 #include "options.hpp"
 #include "report.hpp"
@@ -113,6 +114,10 @@ std::vector<workload> workloads_for(const row& described, const options& asked) 
 
 int run(const options& asked) {
   if (asked.help) return std::fputs(usage, stdout) < 0 ? 1 : 0;
+  if (asked.long_lists) {
+    time_long_lists();
+    return 0;
+  }
   std::vector<row> rows = catalog();
   std::erase_if(rows, [&](const row& each) { return !std::regex_search(each.name, asked.rows); });
   if (rows.empty()) throw std::invalid_argument("no row matches --rows; see --list");

@@ -28,8 +28,9 @@ Checks each row, then times it beside its peers. Bandwidth is in GB/s; share is 
   --lists REGEX   only these workloads for the list/ rows
   --sweep         time every policy, and print the best beside the default
   --eager         time plain loops, host work included, in place of graph replays
+  --long-lists    in place of the rows, the host's time an item at 100,000 and 1,000,000 items
   --csv FILE      also write every measurement there
-  --models FILE   the shapes of the models' parameters
+  --models FILE   the shapes in each list workload
   --list          print the rows' names
 )";
 
@@ -56,6 +57,8 @@ options parse_options(const std::vector<std::string>& arguments) {
       parsed.sweep = true;
     } else if (name == "--eager") {
       parsed.eager = true;
+    } else if (name == "--long-lists") {
+      parsed.long_lists = true;
     } else if (name == "--list") {
       parsed.list_rows = true;
     } else if (name == "--help" || name == "-h") {

@@ -15,6 +15,7 @@ struct options {
   std::string model_shapes;
   bool sweep = false;
   bool eager = false;
+  bool long_lists = false;
   bool list_rows = false;
   bool help = false;
 };

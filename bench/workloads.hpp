@@ -13,7 +13,7 @@ struct workload {
 
 workload one_array(int log2_elements);
 
-/// Synthetic lists, and the parameters of the models in a file of the form {"name": [[dimension, ...], ...], ...}.
-std::vector<workload> list_workloads(const std::string& model_shapes);
+/// The lists in the file that the Python benchmark reads too: {"name": [[dimension, ...], ...], ...}.
+std::vector<workload> list_workloads(const std::string& path);
 
 }  // namespace bench

@@ -91,7 +91,8 @@ __global__ void staged_kernel(const __grid_constant__ Table table, F f) {
     wait_for_groups<Persistent ? 1 : 0>();
     using vector = registers<T, elements>;
     const auto results = apply<elements, packed>(f, vector::load(slot(stage, 0)), vector::load(slot(stage, 1)));
-    in_global_memory(array_out<T>{{}, const_cast<T*>(current.x)}).template put<true>(0, column_of<0, 1, T>(results));
+    in_global_memory(array_out<T>{{}, const_cast<T*>(current.x)})
+        .template put<true>(0, results_for_output<0, 1, T>(results));
     current = next;
   }
   leave_kernel(reader);

@@ -76,7 +76,9 @@ void host_transform(std::span<const i64> sizes, F f, const std::tuple<In...>& in
       for (std::size_t item = 0; item < sizes.size(); ++item) {
         for (i64 i = 0; i < sizes[item]; ++i) {
           const auto all = host_apply<packed>(f, i, std::get<I>(ins)[item]...);
-          (host_put(std::get<K>(outs)[item], i, column_of<K, sizeof...(Out), typename Out::type::element>(all)), ...);
+          (host_put(std::get<K>(outs)[item], i,
+                    results_for_output<K, sizeof...(Out), typename Out::type::element>(all)),
+           ...);
         }
       }
     }(indices_below<sizeof...(In)>{}, indices_below<sizeof...(Out)>{});
@@ -104,7 +106,7 @@ void host_reduce(std::span<const i64> sizes, R reducer, F map, const std::tuple<
     const auto of_item = [&](i64 item) {
       return host_tree(reducer, 0, sizes[item], [&](i64 i) -> state {
         const auto all = std::apply([&](const In&... in) { return host_apply<packed>(map, i, in[item]...); }, ins);
-        const auto mapped = column_of<0, 1, void>(all);
+        const auto mapped = results_for_output<0, 1, void>(all);
         if (!mapped.kept(0)) return reducer.identity;
         const auto value = mapped.template as<own_t<decltype(mapped.get(0))>>();
         if constexpr (requires { reducer.lift(value); }) {
@@ -123,7 +125,7 @@ void host_reduce(std::span<const i64> sizes, R reducer, F map, const std::tuple<
     for (i64 k = 0; k < std::ssize(totals); ++k) {
       const auto finished = reducer.finish(convert<widened_t<state>>(totals[k].get(0)));
       const returned<plain_t<decltype(finished)>, 1, false> all{{finished}};
-      host_put(results[k], 0, column_of<0, 1, typename Results::type::element>(all));
+      host_put(results[k], 0, results_for_output<0, 1, typename Results::type::element>(all));
     }
   }
 }

@@ -105,8 +105,8 @@ template <class Signature>
 inline constexpr int single_item_bytes =
     sizeof(table_header) + sizeof(extent) + Signature::bytes_before(Signature::inputs + Signature::outputs);
 
-/// The tables that a call's kernels are compiled for: all but the single one for lists, the smallest that fits
-/// otherwise.
+/// The sizes of tile table that a call's kernels are compiled for. A list needs every size that holds several items,
+/// and one array the smallest that fits.
 template <class Signature, class F>
 constexpr table_format format_for(bool list) {
   constexpr u32 sources = Signature::bytes_before(Signature::inputs + Signature::outputs);
@@ -119,7 +119,7 @@ constexpr table_format format_for(bool list) {
   return {only, only, functor_bytes};
 }
 
-/// Calls find<Table>() for the table of a size class.
+/// Calls `find` with the type of the tile table of a size class.
 template <class Kernels, int Class = Kernels::format.smallest_class, class Find>
 const void* with_table(int size_class, const Find& find) {
   if constexpr (Class < Kernels::format.largest_class) {
@@ -136,6 +136,7 @@ constexpr workload with_cost_of(workload load) {
   return load;
 }
 
+/// Every kernel that a transform, or the first step of a reduction, may launch.
 template <class Signature, class F, bool List, bool OwnPolicy>
 struct tile_kernels {
   static constexpr workload load =
@@ -152,11 +153,11 @@ struct tile_kernels {
     constexpr int first_class = variants.member[I].persistent ? format.largest_class : format.smallest_class;
     return with_table<tile_kernels, first_class>(size_class, []<class Table>(type_tag<Table>) {
       constexpr kernel_variant v = variants.member[I];
-      using shape = variant<load.lane_elements(v.vector_bytes), v.vectors, v.shifted, v.load>;
+      using compiled = variant<load.lane_elements(v.vector_bytes), v.vectors, v.shifted, v.load>;
       if constexpr (v.load == load_method::table) {
-        return reinterpret_cast<const void*>(&lookup_kernel<shape, Table>);
+        return reinterpret_cast<const void*>(&lookup_kernel<compiled, Table>);
       } else {
-        return reinterpret_cast<const void*>(&tile_kernel<shape, Signature, Table, F, v.persistent>);
+        return reinterpret_cast<const void*>(&tile_kernel<compiled, Signature, Table, F, v.persistent>);
       }
     });
   }
@@ -177,6 +178,7 @@ struct tile_kernels {
   }
 };
 
+/// Every kernel that the second step of a reduction may launch.
 template <class Signature, bool List>
 struct item_kernels {
   static constexpr table_format format = format_for<Signature, identity_fn>(List);

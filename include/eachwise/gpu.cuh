@@ -8,8 +8,10 @@ namespace {  // see runtime.cuh
 
 /// Only a warning, since an address that was read from device memory works.
 template <class F>
-[[deprecated("eachwise: a kernel cannot call a function's address that the host took: pass a lambda that calls the "
-             "function")]] constexpr void warn_of_function_pointer() {}
+[[deprecated(
+    "eachwise: a kernel cannot call a function's address that the host took: pass a lambda that calls the "
+    "function")]] constexpr void
+warn_of_function_pointer() {}
 
 template <class F>
 constexpr bool check_gpu_functor() {
@@ -47,9 +49,9 @@ void gpu_transform(const gpu_target<Policy>& target, const job& work, std::span<
   const int device = current_device();
   runtime_launcher kernels = all::launcher_for(target.stream, device, f);
   policy chosen = settle_policy(target, work, all::load, kernels);
-  const bool table_fits = kernels.gpu.shared_bytes >= int{sizeof(lookup_table)} &&
-                          (target.memory == nullptr || target.memory_bytes >= sizeof(lookup_table));
-  if (chosen.load == load_method::table && !table_fits) chosen.load = load_method::vectors;
+  const bool lookup_fits = kernels.gpu.shared_bytes >= int{sizeof(lookup_table)} &&
+                           (target.memory == nullptr || target.memory_bytes >= sizeof(lookup_table));
+  if (chosen.load == load_method::table && !lookup_fits) chosen.load = load_method::vectors;
 
   const schedule tiles(work, all::load, chosen, kernels.gpu, kernels);
   if constexpr (all::load.tabulable) {
@@ -76,7 +78,8 @@ void gpu_reduce(const gpu_target<Policy>& target, std::span<const i64> sizes, co
 
   auto partials = shared(partials_out<R>{nullptr, reducer});
   const auto operands = std::apply(
-      [&](const In&... in) { return several<operand, sizeof...(In) + 1>{{in.erased()..., partials.erased()}}; }, ins);
+      [&](const In&... in) { return fixed_array<operand, sizeof...(In) + 1>{{in.erased()..., partials.erased()}}; },
+      ins);
   const job work{sizes, operands.item};
   const int device = current_device();
   runtime_launcher kernels = all::launcher_for(target.stream, device, map);

@@ -23,6 +23,7 @@ concept host_range = requires(const T& range) { std::begin(range), std::size(ran
 template <class A>
 using held_t = choose_t<std::is_lvalue_reference_v<A> && host_range<plain_t<A>>, A, std::decay_t<A>>;
 
+/// What `in`, `out` and `total` give.
 template <class... A>
 struct in_arguments {
   std::tuple<A...> all;
@@ -150,7 +151,8 @@ sources<Source, Source> shared(const Source& source) {
 }
 
 template <class A>
-concept pointer_array = std::contiguous_iterator<decltype(std::begin(some<const A&>()))> && std::is_pointer_v<plain_t<decltype(*std::data(some<const A&>()))>>;
+concept pointer_array = std::contiguous_iterator<decltype(std::begin(some<const A&>()))> &&
+                        std::is_pointer_v<plain_t<decltype(*std::data(some<const A&>()))>>;
 
 /// The sources of operand k of a list call.
 template <bool Output, class A>

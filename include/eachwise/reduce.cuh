@@ -29,8 +29,8 @@ constexpr auto accumulator_for() {
 }
 
 template <bool List, bool PerItem, class Target, class Reducer, class F, class... In, class Results>
-void run_reduce(const call_names& names, [[maybe_unused]] const Target& target, std::span<const i64> sizes, const Reducer& reducer,
-                const F& map, const std::tuple<In...>& ins, const Results& results) {
+void run_reduce(const call_names& names, [[maybe_unused]] const Target& target, std::span<const i64> sizes,
+                const Reducer& reducer, const F& map, const std::tuple<In...>& ins, const Results& results) {
   using result = typename Results::type::element;
   const auto run_with = [&](const auto& resolved) {
     run_reduce<List, PerItem>(names, target, sizes, resolved, map, ins, results);
@@ -42,7 +42,8 @@ void run_reduce(const call_names& names, [[maybe_unused]] const Target& target, 
     if (reducer.p != reducer.p) fail(names.function, ": the order of the norm is NaN");
     reducer.p == 2 ? run_with(euclidean_norm<real>{}) : run_with(power_norm<real>(static_cast<real>(reducer.p)));
   } else if constexpr (has_identity<unmarked_t<Reducer>>) {
-    using state = typename decltype(accumulator_for<Reducer, F, result, as_number_t<typename In::type::element>...>())::type;
+    using state =
+        typename decltype(accumulator_for<Reducer, F, result, as_number_t<typename In::type::element>...>())::type;
     auto resolved = builtin_reducer<state>(reducer);
     if constexpr (integer<result> && integer<state> && is_extreme<Reducer>) {
       // An empty array gives the result's extreme; the accumulator's would wrap.
@@ -59,7 +60,8 @@ void run_reduce(const call_names& names, [[maybe_unused]] const Target& target, 
     if constexpr (same<Target, cpu_target>) {
       host_reduce(sizes, reducer, map, ins, results, !PerItem);
 #if defined(__CUDACC__)
-    } else if constexpr (check_gpu_functor<F>() && check_gpu_functor<decltype(reducer.op)>() && check_gpu_functor<decltype(reducer.finish)>()) {
+    } else if constexpr (check_gpu_functor<F>() && check_gpu_functor<decltype(reducer.op)>() &&
+                         check_gpu_functor<decltype(reducer.finish)>()) {
       gpu_reduce<List, PerItem>(target, sizes, reducer, map, ins, results);
 #endif
     }
@@ -89,7 +91,7 @@ auto result_source(const char* function, const Result& result) {
 /// *result = the reduction of map(inputs[i]...) for i below n; the reducer's identity if n is 0.
 template <class Where, class... In, class Result, class Reducer, class F = detail::identity_fn>
 static void transform_reduce(const Where& place, long long n, const detail::in_arguments<In...>& inputs, Result result,
-                      Reducer reducer, const F& map = {}) {
+                             Reducer reducer, const F& map = {}) {
   const detail::call_names names{"transform_reduce", sizeof...(In), false};
   detail::run_reduce<false, false>(names, detail::target_of(names.function, place), {&n, 1}, reducer, map,
                                    detail::single_inputs(inputs),
@@ -99,7 +101,7 @@ static void transform_reduce(const Where& place, long long n, const detail::in_a
 /// results[k] = the reduction of item k; or, given `total(result)`, that of all items together.
 template <class Where, class Sizes, class... In, class Results, class Reducer, class F = detail::identity_fn>
 static void transform_reduce_each(const Where& place, const Sizes& sizes, const detail::in_arguments<In...>& inputs,
-                           Results results, Reducer reducer, const F& map = {}) {
+                                  Results results, Reducer reducer, const F& map = {}) {
   const detail::call_names names{"transform_reduce_each", sizeof...(In), true};
   const auto target = detail::target_of(names.function, place);
   const std::vector<long long> lengths = detail::read_sizes(names.function, sizes);

@@ -10,6 +10,7 @@
 namespace eachwise {
 namespace detail {
 
+/// In place of a policy: the call picks one for the card and the size.
 struct default_policy {};
 
 /// Where and how a call runs. Only a call with a policy of its own compiles every variant of the kernel.

@@ -62,7 +62,7 @@ auto single_inputs(const in_arguments<A...>& inputs) {
 /// outputs[i] = f(inputs[i]...) for i below n. For several outputs, f returns a cuda::std::tuple.
 template <class Where, class... In, class... Out, class F>
 static void transform(const Where& place, long long n, const detail::in_arguments<In...>& inputs,
-               const detail::out_arguments<Out...>& outputs, const F& f) {
+                      const detail::out_arguments<Out...>& outputs, const F& f) {
   const detail::call_names names{"transform", sizeof...(In), false};
   detail::run_transform<false>(
       names, detail::target_of(names.function, place), {&n, 1}, f, detail::single_inputs(inputs),
@@ -73,7 +73,7 @@ static void transform(const Where& place, long long n, const detail::in_argument
 /// What a loop of `transform` over the items would give, in one launch for as many as fit in a tile table.
 template <class Where, class Sizes, class... In, class... Out, class F>
 static void transform_each(const Where& place, const Sizes& sizes, const detail::in_arguments<In...>& inputs,
-                    const detail::out_arguments<Out...>& outputs, const F& f) {
+                           const detail::out_arguments<Out...>& outputs, const F& f) {
   const detail::call_names names{"transform_each", sizeof...(In), true};
   const std::vector<long long> lengths = detail::read_sizes(names.function, sizes);
   if (lengths.empty()) detail::fail(names.function, ": sizes is empty, but a list must have at least one item");

@@ -1,8 +1,8 @@
 // The CUDA Tile kernel: evaluates an expression on a slab of each operand.
 #pragma once
 
-#include "plan.hpp"
 #include "program.cuh"
+#include "slabs.hpp"
 
 namespace eachwise::detail::tiled {
 

@@ -7,6 +7,7 @@
 
 namespace eachwise::detail::tiled {
 
+/// The lengths and the card at which CUDA Tile is the faster.
 struct win {
   static constexpr int every_card = 0;
   i64 from = -1;  ///< elements; negative for no win

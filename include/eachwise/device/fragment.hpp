@@ -6,11 +6,14 @@
 namespace eachwise {
 namespace detail {
 
+/// The types of `ew::warp` and `ew::block`: a thread's place among those that share a tile, and their reduction.
 struct warp_scope {
   EACHWISE_DEVICE static u32 rank() { return thread_in_block() % 32; }
   EACHWISE_DEVICE static u32 size() { return 32; }
   template <class R, class State>
-  EACHWISE_DEVICE static State reduce(R& reducer, const State& state) { return reduce_warp(reducer, state); }
+  EACHWISE_DEVICE static State reduce(R& reducer, const State& state) {
+    return reduce_warp(reducer, state);
+  }
 };
 
 struct block_scope {
@@ -18,7 +21,9 @@ struct block_scope {
   EACHWISE_DEVICE static u32 size() { return threads_in_block(); }
   // With `auto` parameters and clang as the host's compiler, nvcc takes this for a host function.
   template <class R, class State>
-  EACHWISE_DEVICE static State reduce(R& reducer, const State& state) { return reduce_block(reducer, state, size()); }
+  EACHWISE_DEVICE static State reduce(R& reducer, const State& state) {
+    return reduce_block(reducer, state, size());
+  }
 };
 
 }  // namespace detail
@@ -106,9 +111,9 @@ class fragment {
       EACHWISE_UNROLL
       for (int r = 0; r < N / run; ++r) {
         const auto all = apply<run, packed>(f, runs_[r], others.runs_[r]...);
-        const auto column = column_of<0, 1, result>(all);
-        static_assert(column.always_kept, "eachwise: a fragment's map must give a value for every element");
-        mapped.runs_[r] = column.template as<result>();
+        const auto values = results_for_output<0, 1, result>(all);
+        static_assert(values.always_kept, "eachwise: a fragment's map must give a value for every element");
+        mapped.runs_[r] = values.template as<result>();
       }
     }
     return mapped;

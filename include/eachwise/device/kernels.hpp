@@ -2,5 +2,5 @@
 #pragma once
 
 #include "kernels/item_kernel.hpp"
-#include "operands/norm.hpp"
 #include "kernels/tile_kernel.hpp"
+#include "operands/norm.hpp"

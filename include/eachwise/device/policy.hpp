@@ -5,10 +5,10 @@
 
 namespace eachwise {
 
-/// How results come about. Copies through shared memory are not offered: they won no row (docs/tuning.md).
+/// How a kernel gets its results. Staging in shared memory is not offered, since it won no benchmark (docs/tuning.md).
 enum class load_method {
   vectors,    ///< plain loads
-  table,      ///< plain loads, and the function's results from a table in shared memory
+  table,      ///< plain loads, and the function's results from a lookup table in shared memory
   cuda_tile,  ///< the CUDA Tile kernel, in a build with EACHWISE_ENABLE_TILE (docs/tile.md)
 };
 

@@ -1,12 +1,13 @@
 // Splits an item into a head, aligned vectors and a tail.
 #pragma once
 
-#include "../device/operands/registers.hpp"
 #include "../device/kernels/tile_table.hpp"
+#include "../device/operands/registers.hpp"
 #include "job.hpp"
 
 namespace eachwise::detail {
 
+/// Finds each item's extent, so that its outputs are aligned, and notes whether its inputs then are.
 class extent_finder {
  public:
   extent_finder(const job& work, int lane_elements)

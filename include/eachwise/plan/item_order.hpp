@@ -10,8 +10,8 @@ namespace eachwise::detail {
 
 /// Refuses an item that overlaps itself. `arrays` lists a call's arrays, an in-place output and its input as one.
 inline std::vector<u32> find_breaks(const call_names& names, const job& work, std::span<const operand> arrays) {
-  const bool written_twice = std::ranges::count(arrays, true, &operand::written) <
-                             std::ranges::count(work.operands, true, &operand::written);
+  const bool written_twice =
+      std::ranges::count(arrays, true, &operand::written) < std::ranges::count(work.operands, true, &operand::written);
   std::vector<footprint> footprints;
   footprints.reserve(arrays.size() * work.sizes.size());
   for (u32 i = 0; i < work.sizes.size(); ++i) {

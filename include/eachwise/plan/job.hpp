@@ -29,6 +29,7 @@ struct operand {
   }
 };
 
+/// The items and operands of one call.
 struct job {
   std::span<const i64> sizes;
   std::span<const operand> operands;  ///< inputs, then outputs

@@ -29,6 +29,7 @@ struct tile_size {
 /// not depend on which it gets.
 inline constexpr int first_driver_for_dependent_launch = 12'030;
 
+/// What the CUDA runtime or driver is told about a launch.
 struct grid {
   u32 blocks;
   u32 threads;
@@ -37,6 +38,7 @@ struct grid {
   u32 rows = 1;  ///< the block's second dimension, into which its threads are divided
 };
 
+/// A kernel variant, its tile table, and the threads that its tiles need.
 struct launch {
   kernel_variant variant;
   int size_class = 0;
@@ -60,7 +62,7 @@ struct launch {
   }
 };
 
-/// A launcher supplies kernels.
+/// Finds or compiles the kernel for a launch, and starts it.
 class launcher {
  public:
   /// The variant closest to the wanted one that there is a kernel for. It keeps `shifted`.

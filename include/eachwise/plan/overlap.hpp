@@ -22,6 +22,7 @@ struct footprint {
   }
 };
 
+/// The items of a list that share memory with earlier items, or with themselves.
 struct sharing {
   std::vector<u32> breaks;   ///< items that must wait for those before them to finish
   std::vector<u32> tangled;  ///< items with an output that overlaps another of their own operands
@@ -53,7 +54,7 @@ class range_set {
 /// Memory that is written, in order of address.
 using written_ranges = std::vector<footprint>;
 
-/// Nothing if any two footprints conflict.
+/// The written footprints, or nothing if any two footprints conflict.
 inline std::optional<written_ranges> writes_if_apart(std::span<const footprint> footprints) {
   std::vector<footprint> sorted(footprints.begin(), footprints.end());
   std::sort(sorted.begin(), sorted.end(), [](const footprint& a, const footprint& b) { return a.begin < b.begin; });
@@ -102,8 +103,8 @@ inline sharing analyze_conflicts(std::span<const footprint> footprints) {
   return found;
 }
 
-/// Sorting the addresses costs more than the launch, and a training loop passes the same few lists again and again,
-/// or the same lists to write with new gradients to read.
+/// Remembers the sharing in recent lists. Sorting the addresses costs more than the launch, and a training loop passes
+/// the same few lists again and again, or the same lists to write with new gradients to read.
 class sharing_memo {
  public:
   static constexpr std::size_t most_bytes = std::size_t{16} << 20;

@@ -12,7 +12,8 @@ namespace eachwise::detail {
 /// A reduction leaves at most this many partial results, and one more for each item.
 inline constexpr u64 most_partials = 8192;
 
-/// The first of several launches must wait before it releases the second, which does not; see `enter_kernel`.
+/// A call's first launch waits for earlier work, and only then lets the second start. Later ones need not wait; see
+/// `enter_kernel`.
 constexpr u32 flags_for(bool overlaps) { return overlaps ? overlaps_last | releases_at_once : 0; }
 
 /// Starting a block takes longer than a warp's short tile or item, so where there are many of those they share blocks.
@@ -44,7 +45,7 @@ class schedule {
     }
 
     if (variant_.load == load_method::table) threads_ = lookup_threads;
-    // A release takes as long as the start of a block, and that is what bounds a large fill.
+    // Letting the next kernel start costs as much as starting a block, which bounds a large fill: so fills skip it.
     releases_ = load.input_bytes != 0 || load.list || variant_.vectors == 1;
     if (reduces_) {
       fit_reduction(elements, lane_elements);
@@ -126,8 +127,8 @@ class schedule {
   /// The tiles that the card runs at once, at most.
   [[nodiscard]] u32 wave() const { return gpu_.multiprocessors * row_for(gpu_.arch).threads_per_sm / tile_threads(); }
 
-  /// A second round of loads would double the time of a short call, but one element a thread is too little for a long
-  /// one, as when outputs are misaligned against each other.
+  /// Outputs that are misaligned against each other make every element loose. If those exceed one wave of threads,
+  /// each thread takes several; in a shorter call, a second round of loads would double the time.
   void fit_loose_tiles(int lane_elements) {
     int outputs = 0;
     for (const operand& each : work_.operands) outputs += each.is_array() && each.written ? 1 : 0;
@@ -137,7 +138,7 @@ class schedule {
     if (loose > u64{wave()} * loose_round_elements) steps_ = lane_elements;
   }
 
-  /// As much as keeps memory busy between two kernels. More would hold up the end of the first.
+  /// The first tiles prefetch enough to keep memory busy between two kernels. More would hold up the earlier one.
   void fit_prefetch(u64 vector_input_bytes) {
     if (!chosen_.dependent_launch || vector_input_bytes == 0) return;
     const u64 bytes = u64{1} * gpu_.multiprocessors * row_for(gpu_.arch).bytes_in_flight * (reduces_ ? 2 : 3) / 2;
@@ -145,7 +146,8 @@ class schedule {
     prefetching_tiles_ = tiles < wave() ? static_cast<u32>(tiles) : wave();
   }
 
-  /// A reduction's tile is a power of two, so the block is one too; of a size that any kernel can be launched with.
+  /// Picks a reduction's threads and rounds of loads for each tile. Both are powers of two, and the threads are at most
+  /// 256, which any kernel has the registers for.
   void fit_reduction(u64 elements, int lane_elements) {
     const u64 warp_elements = u64{32} * variant_.vectors * lane_elements;
     const u64 mean = entries_.empty() ? 0 : elements / entries_.size();

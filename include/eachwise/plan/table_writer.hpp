@@ -28,7 +28,7 @@ struct table_entry {
   u32 tiles;
 };
 
-/// What the kernel's variants have in common, for one job.
+/// The tile tables that a job's kernels were compiled to take.
 struct table_format {
   int smallest_class = 0;
   int largest_class = table_classes - 1;
@@ -48,6 +48,7 @@ void write_single(tile_table<Bytes>& table, const job& work, const table_entry& 
   }
 }
 
+/// Writes a job's items into one tile table after another, each of the smallest size that suits them.
 class table_writer {
  public:
   static constexpr u32 max_tiles = 0x7FFFFFFF;  // a grid's limit

@@ -3,8 +3,8 @@
 
 #include <string>
 
-#include "../device/policy.hpp"
 #include "../device/kernels/tile_table.hpp"
+#include "../device/policy.hpp"
 #include "error.hpp"
 
 namespace eachwise {
@@ -34,6 +34,7 @@ inline void check_policy(const char* function, const policy& p) {
   if (p.load < load_method::vectors || p.load > load_method::cuda_tile) refuse("load must be one of ew::load_method");
 }
 
+/// What a policy depends on in the GPU.
 struct card {
   int arch = 0;  ///< 90 for sm_90
   int multiprocessors = 0;
@@ -41,6 +42,7 @@ struct card {
   int bandwidth = 0;     ///< nominal, in GB/s; 0 if not known
 };
 
+/// What keeps one architecture's memory busy.
 struct tuning_row {
   int arch;
   int threads_per_sm;
@@ -104,7 +106,7 @@ struct workload {
     return vectors;
   }
 
-  /// Shifting bytes, and taking them apart, is work enough to need a second vector in flight.
+  /// Misaligned inputs of single bytes take so long to realign and unpack that a second vector must be in flight.
   [[nodiscard]] constexpr int fewest_shifted_vectors(int vector_bytes) const {
     return narrowest_input == 1 && lane_elements(vector_bytes) * input_bytes <= vector_bytes ? 2 : 1;
   }
@@ -123,11 +125,11 @@ struct workload {
   }
 };
 
-/// Below this, a table's second launch and scratch memory cost more than any functor is likely to.
-inline constexpr u64 fewest_elements_for_table = u64{1} << 21;
+/// Below this, filling a lookup table in scratch memory costs more than any functor is likely to.
+inline constexpr u64 fewest_elements_for_lookup = u64{1} << 21;
 
-inline bool table_is_faster(const card& gpu, const workload& load, u64 elements) {
-  if (!load.tabulable || elements < fewest_elements_for_table || gpu.shared_bytes < int{sizeof(lookup_table)}) {
+inline bool lookup_is_faster(const card& gpu, const workload& load, u64 elements) {
+  if (!load.tabulable || elements < fewest_elements_for_lookup || gpu.shared_bytes < int{sizeof(lookup_table)}) {
     return false;
   }
   // Measured on an H200: looking up runs at 0.85 of the nominal bandwidth, and starts 2 us later than computing.
@@ -137,7 +139,7 @@ inline bool table_is_faster(const card& gpu, const workload& load, u64 elements)
   return static_cast<double>(elements) * (computed_ns - looked_up_ns) > 2000;
 }
 
-/// So many short items take several launches, each of which is over too soon to start a block for every tile.
+/// Whether a list takes several launches, each so short that starting a block for every tile would bound it.
 constexpr bool many_short_items(u64 elements, u64 items) { return items >= 2048 && elements / items < 4096; }
 
 /// `built_for` is the architecture of the kernel's code, which may be older than the card's.
@@ -162,7 +164,7 @@ inline policy pick_policy(const card& gpu, int built_for, const workload& load, 
     if (idle_multiprocessors || (streams && (items == 1 || load.costly))) p.threads = 128;
   }
   p.dependent_launch = built_for >= 90;
-  if (table_is_faster(gpu, load, elements)) p.load = load_method::table;
+  if (lookup_is_faster(gpu, load, elements)) p.load = load_method::table;
   return p;
 }
 

@@ -7,7 +7,7 @@ namespace {
 
 class Lookup : public testing::Test {
  protected:
-  static constexpr i64 n = ew::detail::fewest_elements_for_table + 77;
+  static constexpr i64 n = ew::detail::fewest_elements_for_lookup + 77;
   static inline const std::vector<f16> x = generate(n, [](i64 i) { return from_bits<f16>(scramble(i)); });
 
   void SetUp() override {

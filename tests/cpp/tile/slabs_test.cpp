@@ -1,5 +1,5 @@
-// cuda_tile/plan.hpp, which needs no nvcc.
-#include <eachwise/cuda_tile/plan.hpp>
+// cuda_tile/slabs.hpp, which needs no nvcc.
+#include <eachwise/cuda_tile/slabs.hpp>
 
 #include "harness/reference.hpp"
 

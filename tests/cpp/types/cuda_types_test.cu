@@ -210,7 +210,7 @@ TEST(Structs, UseTheirOwnOperators) {
 struct boxed {
   float value = 0;
   boxed() = default;
-  TEST_FN boxed(float x) : value(x) {}             // NOLINT(misc-explicit-constructor)
+  TEST_FN boxed(float x) : value(x) {}              // NOLINT(misc-explicit-constructor)
   TEST_FN operator float() const { return value; }  // NOLINT(misc-explicit-constructor)
 };
 

@@ -61,7 +61,7 @@ EACHWISE_DEVICE void run_item(type_list<In...> /*ins*/, type_list<Out...> /*outs
     [&](auto... gathered) {
       if (threadIdx.x != 0) return;
       const auto all = apply<1, false>(f, gathered()...);
-      (out.template put<false>(0, column_of<K, Signature::outputs, typename Out::element>(all)), ...);
+      (out.template put<false>(0, results_for_output<K, Signature::outputs, typename Out::element>(all)), ...);
     }(gather_item(in, first, end)...);
   }(Signature::template read<In, I>(table, item)...,
     Signature::template read<Out, Signature::inputs + K>(table, item)...);

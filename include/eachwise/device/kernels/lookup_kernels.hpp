@@ -1,7 +1,7 @@
-// A costly function of one 16-bit value, as a table of its 65,536 results in shared memory.
+// A costly function of one 16-bit value, as a lookup table of its 65,536 results in shared memory.
 //
-// Each call fills its own table in stream-ordered scratch memory. One kept between calls would be wrong for a functor
-// with state, and unsafe across streams, devices and captured graphs.
+// Each call fills its own in stream-ordered scratch memory. One that was kept between calls would be wrong for a
+// functor with state, and unsafe across streams, devices and captured graphs.
 #pragma once
 
 #include "tile_kernel.hpp"
@@ -18,12 +18,13 @@ EACHWISE_KERNEL void tabulate_kernel(lookup_table* lookup, F f) {
   if (pattern < lookup_threads / 32) lookup->tiles_taken[pattern][0] = 0;
   if constexpr (check_arguments<packed, unmarked_t<F>, argument_t<packed, array_in<In>>>()) {
     const auto all = apply<1, packed>(f, registers<In, 1>{{pattern}});
-    const auto result = column_of<0, 1, Out>(all);
+    const auto result = results_for_output<0, 1, Out>(all);
     static_assert(result.always_kept, "eachwise: a functor in ew::tabulated must give a value for every input");
     lookup->result[pattern] = result.template as<Out>().template piece<2>(0);
   }
 }
 
+/// The functor that takes the costly one's place.
 struct look_up {
   const u16* results;
   EACHWISE_DEVICE u16 operator()(u16 pattern) const { return results[pattern]; }
@@ -48,8 +49,8 @@ EACHWISE_KERNEL void __launch_bounds__(lookup_threads, 1)
   const u32 warp = threadIdx.x / 32;
   const u32 turns = (table.header.tiles + warps - 1 - warp) / warps;
   for (u32 turn = blockIdx.x; turn < turns;) {
-    // Drawing tiles keeps the blocks on one front in memory, which gains 9% over a fixed stride; a single counter
-    // for all warps loses 45%. Each tile draws once, so the count wraps to 0 for the call's next launch.
+    // Taking the next tile from a counter keeps the blocks close together in memory, which gains 9% over a fixed
+    // stride; one counter for all warps loses 45%. Each tile counts once, so it is back at 0 for the next launch.
     u32 next = 0;
     if (threadIdx.x % 32 == 0) next = atomicInc(lookup->tiles_taken[warp], turns - 1);
     walker::run(reader, turn * warps + warp, f, [] { return true; });

@@ -8,8 +8,9 @@
 
 namespace eachwise::detail {
 
+/// An array that a function can return.
 template <class T, int N>
-struct several {
+struct fixed_array {
   T item[N];
 };
 
@@ -36,16 +37,16 @@ EACHWISE_DEVICE auto apply_in_turn(F& f, Elements... in) {
   return all;
 }
 
-/// The steps that transforms and reductions share. Ins and Outs list opened inputs and outputs.
+/// One thread's loads, calls and stores, in transforms and reductions alike. Ins and Outs list opened operands.
 template <class Variant, bool Packed, class Ins, class Outs, class OutIndices>
-struct tile_steps;
+struct thread_work;
 
 template <class Variant, bool Packed, class... In, class... Out, int... K>
-struct tile_steps<Variant, Packed, type_list<In...>, type_list<Out...>, indices<K...>> {
+struct thread_work<Variant, Packed, type_list<In...>, type_list<Out...>, indices<K...>> {
   static constexpr int elements = Variant::lane_elements;
   static constexpr int vectors = Variant::vectors;
 
-  /// A thread's vectors, 32 apart from element `first` on. Its item has `left` more, its own first one included.
+  /// Runs every 32nd vector from element `first` on, where `left` vectors remain in the item.
   template <class F>
   EACHWISE_DEVICE static void run_vectors(F& f, i64 first, int left, const In&... in, Out&... out) {
     if (left > 0) finish_vectors(f, first, left, in..., out..., fetch_vectors(in, first, left)...);
@@ -59,7 +60,7 @@ struct tile_steps<Variant, Packed, type_list<In...>, type_list<Out...>, indices<
  private:
   template <class Input>
   EACHWISE_DEVICE static auto fetch_vectors(const Input& in, i64 first, int left) {
-    several<decltype(in.template fetch<elements, Variant::shifted>(0)), vectors> fetched;
+    fixed_array<decltype(in.template fetch<elements, Variant::shifted>(0)), vectors> fetched;
     EACHWISE_UNROLL
     for (int v = 0; v < vectors; ++v) {
       if (v == 0 || 32 * v < left) {
@@ -82,7 +83,7 @@ struct tile_steps<Variant, Packed, type_list<In...>, type_list<Out...>, indices<
   template <class F, class... Elements>
   EACHWISE_DEVICE static auto apply_to_vector(F& f, const Elements&... in) {
     using result = plain_t<decltype(apply<1, Packed>(f, in...).call[0])>;
-    // A loop that stays one pays for its moves, which is too much among many narrow elements.
+    // If the loop is not unrolled, it moves every element at each turn, which is too slow for more than four.
     if constexpr (!Packed && elements > 1 && elements <= 4 && (whole<result> || real_float<result>)) {
       return apply_in_turn<elements, result>(f, in...);
     } else {
@@ -92,21 +93,23 @@ struct tile_steps<Variant, Packed, type_list<In...>, type_list<Out...>, indices<
 
   template <bool Aligned, class Returned>
   EACHWISE_DEVICE static void put(const Returned& all, i64 i, Out&... out) {
-    (out.template put<Aligned>(i, column_of<K, sizeof...(Out), typename Out::element>(all)), ...);
+    (out.template put<Aligned>(i, results_for_output<K, sizeof...(Out), typename Out::element>(all)), ...);
   }
 };
 
 template <class Source>
 using opened_t = decltype(some<const Source&>().open());
 
-struct tile_work {
+/// What a warp, or a reduction's row of threads, has read about its tile from the tile table.
+struct tile_assignment {
   extent item;
   u32 tile;       ///< within the item
   u32 rounds;     ///< of loads; see table_header::steps
   bool prefetch;  ///< the wait for the last kernel may be long
 };
 
-/// Ins and Outs list sources. `ready()` is called before global memory is touched, and may call the tile off.
+/// Shares a tile among its threads. Ins and Outs list sources. `ready()` is called before global memory is touched,
+/// and if it gives false the tile is skipped.
 template <class Variant, bool Packed, class Ins, class Outs>
 struct tile_runner;
 
@@ -114,12 +117,13 @@ template <class Variant, bool Packed, class... In, class... Out>
 struct tile_runner<Variant, Packed, type_list<In...>, type_list<Out...>> {
   static constexpr int elements = Variant::lane_elements;
   static constexpr u32 warp_vectors = 32 * Variant::vectors;
-  using steps = tile_steps<Variant, Packed, type_list<opened_t<In>...>, type_list<opened_t<Out>...>,
-                           indices_below<sizeof...(Out)>>;
+  using thread = thread_work<Variant, Packed, type_list<opened_t<In>...>, type_list<opened_t<Out>...>,
+                             indices_below<sizeof...(Out)>>;
 
   /// A warp's tile. `ready()` comes last, so that all that leads up to the loads overlaps the kernel before.
   template <class F, class Ready>
-  EACHWISE_DEVICE static void transform(F& f, tile_work work, const Ready& ready, const In&... in, const Out&... out) {
+  EACHWISE_DEVICE static void transform(F& f, tile_assignment work, const Ready& ready, const In&... in,
+                                        const Out&... out) {
     const extent item = work.item;
     const u32 lane = threadIdx.x % 32;
     const i64 vector = i64{work.tile} * warp_vectors;
@@ -129,7 +133,7 @@ struct tile_runner<Variant, Packed, type_list<In...>, type_list<Out...>> {
       const int mine = static_cast<int>((left < warp_vectors ? left : warp_vectors) - lane);
       if (work.prefetch) prefetch_vectors(first, mine, in...);
       if (!ready()) return;
-      [&](auto... opened) { steps::run_vectors(f, first, mine, in.open()..., opened...); }(out.open()...);
+      [&](auto... opened) { thread::run_vectors(f, first, mine, in.open()..., opened...); }(out.open()...);
     } else {
       const u32 rounds = sizeof...(Out) > 1 ? work.rounds : 1;
       const u64 first = (work.tile - divide_up(item.vectors(), warp_vectors)) * rounds * loose_round_elements;
@@ -144,7 +148,7 @@ struct tile_runner<Variant, Packed, type_list<In...>, type_list<Out...>> {
         if constexpr (sizeof...(Out) > 1) {
           run_loose(f, item, first, lane, count, 32, in.open()..., opened...);
         } else {
-          steps::run_element(f, index_of(item, first + lane), in.open()..., opened...);
+          thread::run_element(f, index_of(item, first + lane), in.open()..., opened...);
         }
       }(out.open()...);
     }
@@ -152,7 +156,7 @@ struct tile_runner<Variant, Packed, type_list<In...>, type_list<Out...>> {
 
   /// The tile of a row of threads, whose result is partial result number `partial`.
   template <class F, class Ready>
-  EACHWISE_DEVICE static void reduce(F& f, tile_work work, u32 partial, const Ready& ready, const In&... in,
+  EACHWISE_DEVICE static void reduce(F& f, tile_assignment work, u32 partial, const Ready& ready, const In&... in,
                                      const Out&... out) {
     const extent item = work.item;
     const u32 round_vectors = blockDim.x * Variant::vectors;
@@ -167,7 +171,7 @@ struct tile_runner<Variant, Packed, type_list<In...>, type_list<Out...>> {
     [&](const opened_t<In>&... from, opened_t<Out>... to) {
 #pragma unroll 1
       for (u32 at = mine; at < count; at += round_vectors) {
-        steps::run_vectors(f, start + at * elements, static_cast<int>(count - at), from..., to...);
+        thread::run_vectors(f, start + at * elements, static_cast<int>(count - at), from..., to...);
       }
       if (left <= whole) {
         const u64 first = left > 0 ? 0 : vector * elements;
@@ -194,10 +198,10 @@ struct tile_runner<Variant, Packed, type_list<In...>, type_list<Out...>> {
 
   /// A thread's share of the `count` loose elements from number `first` on.
   template <class F>
-  EACHWISE_DEVICE static void run_loose(F& f, extent item, u64 first, u32 thread, u32 count, u32 threads,
+  EACHWISE_DEVICE static void run_loose(F& f, extent item, u64 first, u32 rank, u32 count, u32 threads,
                                         const opened_t<In>&... in, opened_t<Out>&... out) {
 #pragma unroll 1
-    for (u32 j = thread; j < count; j += threads) steps::run_element(f, index_of(item, first + j), in..., out...);
+    for (u32 j = rank; j < count; j += threads) thread::run_element(f, index_of(item, first + j), in..., out...);
   }
 
   EACHWISE_DEVICE static i64 index_of(extent item, u64 loose) {

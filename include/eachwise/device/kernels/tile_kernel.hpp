@@ -21,6 +21,7 @@ EACHWISE_DEVICE Source in_global_memory(Source source) {
 
 template <class Variant, class Signature, class Ins = typename Signature::ins, class Outs = typename Signature::outs,
           class InIndices = indices_below<Signature::inputs>, class OutIndices = indices_below<Signature::outputs>>
+/// Finds a tile's item and operands in a tile table, and hands them to `tile_runner`.
 struct table_walker;
 
 template <class Variant, class Signature, class... In, class... Out, int... I, int... K>
@@ -33,7 +34,7 @@ struct table_walker<Variant, Signature, type_list<In...>, type_list<Out...>, ind
     constexpr bool packed = Signature::template packed<F>;
     if constexpr (check_arguments<packed, unmarked_t<F>, argument_t<packed, In>...>()) {
       const tile_position at = table.locate(tile);
-      const tile_work work{table.extent_of(at.item), at.tile, table.header.steps, prefetch};
+      const tile_assignment work{table.extent_of(at.item), at.tile, table.header.steps, prefetch};
       using runner = tile_runner<Variant, packed, type_list<In...>, type_list<Out...>>;
       [&](const In&... in, const Out&... out) {
         if constexpr (Signature::reduces) {

@@ -46,15 +46,18 @@ struct extent {
 /// In a transform, one for each lane.
 inline constexpr u32 loose_round_elements = 32;
 
+/// Where an operand's source for the first item lies in a tile table, and the bytes from one item's to the next.
 struct column {
   u16 offset, stride;
 };
 
+/// How a launch is ordered against its neighbours on the stream.
 enum table_flag : u32 {
   overlaps_last = 1,     ///< the launch before this one belongs to the same call, and touches other memory
   releases_at_once = 2,  ///< the next kernel may start before this one has waited for the last
 };
 
+/// The start of every tile table: what holds for the whole launch, and the offsets of the other parts.
 struct table_header {
   u32 tiles;
   u32 steps;         ///< rounds of loads in a reduction's tile, or in a loose one of a transform with several outputs
@@ -75,6 +78,7 @@ inline constexpr int single_table_bytes = 256;
 
 inline constexpr u32 most_spare_warps = 31;
 
+/// The item that a launch's tile belongs to.
 struct tile_position {
   u32 item;
   u32 tile;  ///< within the item
@@ -121,6 +125,7 @@ struct table_reader {
   }
 };
 
+/// A kernel's first parameter.
 template <int Bytes>
 struct tile_table {
   static constexpr bool single = Bytes <= single_table_bytes;

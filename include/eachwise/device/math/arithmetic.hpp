@@ -36,10 +36,12 @@ struct identity_fn {
   }
 };
 
-#define EACHWISE_ARITHMETIC(name, symbol) \
-  struct name##_op : operation<2, opcode::name, packing::same_output> { \
-    template <class T> \
-    EACHWISE_FN static auto apply(T a, T b) { return unwrapped<T>(wrapping(a) symbol wrapping(b)); } \
+#define EACHWISE_ARITHMETIC(name, symbol)                                                                        \
+  struct name##_op : operation<2, opcode::name, packing::same_output> {                                          \
+    template <class T>                                                                                           \
+    EACHWISE_FN static auto apply(T a, T b) {                                                                    \
+      return unwrapped<T>(wrapping(a) symbol wrapping(b));                                                       \
+    }                                                                                                            \
     EACHWISE_FN static auto by_operators(auto a, auto b) -> plain_t<decltype(a symbol b)> { return a symbol b; } \
   };
 EACHWISE_ARITHMETIC(add, +)

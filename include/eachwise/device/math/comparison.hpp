@@ -9,13 +9,15 @@ namespace detail {
 EACHWISE_BEGIN_USER_CALLS
 
 // Complex numbers and CUDA's pairs can be equal, but have no order.
-#define EACHWISE_COMPARISON(name, expression)                            \
-  struct name##_op : operation<2, opcode::name, packing::any_output> {   \
-    static constexpr bool takes_complex = code == opcode::eq || code == opcode::ne; \
-    EACHWISE_FN static bool apply(auto a, auto b) { return expression; } \
-    template <class A, class B> \
-      requires(takes_complex || !(cuda_pair<A> || cuda_pair<B>)) \
-    EACHWISE_FN static auto by_operators(A a, B b) -> decltype(static_cast<bool>(expression)) { return static_cast<bool>(expression); } \
+#define EACHWISE_COMPARISON(name, expression)                                                   \
+  struct name##_op : operation<2, opcode::name, packing::any_output> {                          \
+    static constexpr bool takes_complex = code == opcode::eq || code == opcode::ne;             \
+    EACHWISE_FN static bool apply(auto a, auto b) { return expression; }                        \
+    template <class A, class B>                                                                 \
+      requires(takes_complex || !(cuda_pair<A> || cuda_pair<B>))                                \
+    EACHWISE_FN static auto by_operators(A a, B b) -> decltype(static_cast<bool>(expression)) { \
+      return static_cast<bool>(expression);                                                     \
+    }                                                                                           \
   };
 EACHWISE_COMPARISON(eq, a == b)
 EACHWISE_COMPARISON(ne, !(a == b))
@@ -118,6 +120,7 @@ EACHWISE_FN auto truth(const T& x) {
   }
 }
 
+/// Logical and if Both, and logical or if not.
 template <bool Both>
 struct connective_fn {
   static constexpr packing packs = packing::any_output;
@@ -186,7 +189,9 @@ struct lerp_op : real_operation<3> {
     return eachwise::fma(where_fn{}(near_start, weight, eachwise::sub(weight, 1)), end - start,
                          where_fn{}(near_start, start, end));
   }
-  EACHWISE_FN static auto by_operators(other_real auto start, auto end, auto weight) { return apply(start, end, weight); }
+  EACHWISE_FN static auto by_operators(other_real auto start, auto end, auto weight) {
+    return apply(start, end, weight);
+  }
 };
 
 EACHWISE_END_USER_CALLS

@@ -1,8 +1,8 @@
 // Complex arithmetic.
 #pragma once
 
-#include "libm.hpp"
 #include "../types/number.hpp"
+#include "libm.hpp"
 
 namespace eachwise::detail {
 

@@ -8,7 +8,7 @@
 namespace eachwise {
 namespace detail {
 
-/// `Instructions` is what one 16-bit element costs a kernel, in issue slots, and decides when a table is faster. From
+/// `Instructions` is what one 16-bit element costs a kernel, in issue slots, and decides when lookups are faster. From
 /// 28 up it is measured; below that, memory hides it even on an H200, and it is an estimate.
 template <int Ulps, int Instructions>
 struct elementary : real_operation<1, (Instructions >= 20   ? cost::heavy

@@ -54,8 +54,10 @@ EACHWISE_FN constexpr bool takes() {
 
 /// Only a warning, since a functor that reads through such a reference gives the right result.
 template <class F>
-[[deprecated("eachwise: a functor's arguments are copies, so a write through its reference parameter is lost: take "
-             "values, and return a result for each output")]] EACHWISE_FN constexpr void warn_of_reference() {}
+[[deprecated(
+    "eachwise: a functor's arguments are copies, so a write through its reference parameter is lost: take "
+    "values, and return a result for each output")]] EACHWISE_FN constexpr void
+warn_of_reference() {}
 
 template <bool Packed, class F, class... A>
 EACHWISE_FN constexpr bool check_arguments() {
@@ -82,9 +84,9 @@ struct returned {
   R call[calls];
 };
 
-/// Result K of Count of each call, as an output with elements of type T sees it.
+/// The results of N elements that are meant for output K of Count, whose elements are T.
 template <int K, int Count, class T, class R, int N, bool Packed>
-struct result_column {
+struct output_results {
   using result = decltype(result_for<K, Count, T>(some<R>()));
   using value = decltype(value_of(some<result>()));
   static constexpr int size = N;
@@ -119,7 +121,7 @@ struct result_column {
 };
 
 template <int K, int Count, class T, class R, int N, bool Packed>
-EACHWISE_FN result_column<K, Count, T, R, N, Packed> column_of(const returned<R, N, Packed>& all) {
+EACHWISE_FN output_results<K, Count, T, R, N, Packed> results_for_output(const returned<R, N, Packed>& all) {
   return {all};
 }
 

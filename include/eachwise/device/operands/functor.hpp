@@ -6,6 +6,7 @@
 namespace eachwise {
 namespace detail {
 
+/// Which of `packed`, `costly` and `tabulated` a functor is wrapped in.
 enum mark : unsigned { mark_packed = 1, mark_costly = 2, mark_tabulated = 4 };
 
 /// A function's name gives its address on the host, also for a __device__ function, and a kernel cannot call that.

@@ -8,6 +8,7 @@
 
 namespace eachwise::detail {
 
+/// The base of an input that needs no work at the start of a tile or after its loads.
 template <class Self, class T>
 struct input {
   using element = T;
@@ -22,6 +23,7 @@ struct input {
 template <class T>
 inline constexpr int element_access = alignof(T) < 16 ? alignof(T) : 16;
 
+/// Contiguous elements in memory.
 template <class T>
 struct array_in : input<array_in<T>, T> {
   const T* data;

@@ -66,11 +66,12 @@ template <real_float T>
 #if defined(__CUDACC__)
 __host__ __device__ __noinline__
 #endif
-static T weight(T x, T scale, T p) {
+    static T weight(T x, T scale, T p) {
   if (x == scale) return 1;
   const T ratio = x / scale;
   // A ratio out of range still counts when p is small.
-  if (libm::fabs(p) < 1 && !(ratio > T(0x1p-126) && ratio < infinity<T>())) return libm::pow(x, p) / libm::pow(scale, p);
+  if (libm::fabs(p) < 1 && !(ratio > T(0x1p-126) && ratio < infinity<T>()))
+    return libm::pow(x, p) / libm::pow(scale, p);
   return libm::pow(ratio, p);
 }
 

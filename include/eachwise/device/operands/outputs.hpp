@@ -7,6 +7,7 @@
 
 namespace eachwise::detail {
 
+/// The base of an output that needs no work at the start or the end of a tile.
 template <class Self, class T>
 struct output {
   using element = T;
@@ -15,6 +16,7 @@ struct output {
   EACHWISE_FN void close(u32 /*tile*/) const {}
 };
 
+/// Contiguous elements in memory.
 template <class T>
 struct array_out : output<array_out<T>, T> {
   T* data;

@@ -4,8 +4,8 @@
 // `finish`. One whose accumulator is not a value has a `lift` too, from a run of values to an accumulator.
 #pragma once
 
-#include "apply.hpp"
 #include "../math.hpp"
+#include "apply.hpp"
 
 namespace eachwise {
 namespace detail {
@@ -132,9 +132,9 @@ EACHWISE_DEVICE State reduce_warp(R& reducer, State state) {
 EACHWISE_DEVICE u32 thread_in_block() { return (threadIdx.z * blockDim.y + threadIdx.y) * blockDim.x + threadIdx.x; }
 EACHWISE_DEVICE u32 threads_in_block() { return blockDim.x * blockDim.y * blockDim.z; }
 
-/// In the kernels of reductions, each row of a block has a tile or an item. A block is one row, or its rows are warps.
-/// Even one row is better found like this: the compiler would otherwise read the table with uniform loads, whose
-/// misses are served one at a time.
+/// In a reduction's kernels, the threads of a block with one threadIdx.y are a row, and share a tile or an item.
+/// Lists use threadIdx.y even where a block is one row: from blockIdx alone the compiler would read the tile table with
+/// uniform loads, whose cache misses are served one at a time.
 template <bool Single>
 EACHWISE_DEVICE u32 row_in_grid() {
   return Single ? blockIdx.x : blockIdx.x * blockDim.y + threadIdx.y;

@@ -30,6 +30,7 @@ EACHWISE_FN auto get(const results<T...>& all) {
   }
 }
 
+/// What `store_if` gives.
 template <class Condition, class Value>
 struct conditional {
   Condition keep;

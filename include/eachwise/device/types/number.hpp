@@ -64,6 +64,7 @@ struct own<__nv_bfloat16> : type_tag<bfloat16> {};
 template <class T>
 using own_t = typename own<T>::type;
 
+/// In order of promotion.
 enum class category { boolean, integer, floating, complex, other };
 
 template <class T>

@@ -5,6 +5,7 @@
 
 namespace eachwise::detail {
 
+/// The bits of a pack. Its two elements are its lanes, which have nothing to do with a warp's.
 template <class T>
 struct lane_storage {
   T low, high;
@@ -27,6 +28,7 @@ struct lane_storage<bool> {
   EACHWISE_FN bool lane(int i) const { return ((bits >> (16 * i)) & 1) != 0; }
 };
 
+/// What a functor in `ew::packed` receives for two neighbouring elements.
 template <class T>
 struct pack : lane_storage<T> {
   pack() = default;
