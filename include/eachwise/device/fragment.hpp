@@ -26,6 +26,9 @@ struct block_scope {
   }
 };
 
+template <class T>
+concept has_unary_plus = requires(T x) { +x; };
+
 }  // namespace detail
 
 /// The threads that share a tile. A block must consist of whole warps.
@@ -37,7 +40,6 @@ EACHWISE_OBJECT detail::block_scope block{};
 template <class T, int N>
 class fragment {
   using stored = detail::stored_t<T>;
-  using number_type = detail::as_number_t<detail::widened_t<stored>>;
   static constexpr int run = detail::power_of_two_in(N, 8);
   using run_registers = detail::registers<stored, run>;
   static constexpr int width = detail::power_of_two_in(run_registers::bytes, 16);
@@ -127,10 +129,11 @@ class fragment {
       using real = choose_t<one_of<own_t<T>, double, complex<double>>, double, float>;
       return reducer.p == 2 ? reduce(scope, euclidean_norm<real>{}) : reduce(scope, power_norm<real>(reducer.p));
     } else if constexpr (has_identity<unmarked_t<Reducer>>) {
-      if constexpr ((marks_of<Reducer> & mark_packed) != 0 || !requires(number_type x) { +x; }) {
+      using value = as_number_t<widened_t<stored>>;
+      if constexpr ((marks_of<Reducer> & mark_packed) != 0 || !has_unary_plus<value>) {
         return reduce(scope, builtin_reducer<stored>(reducer));
       } else {
-        return reduce(scope, builtin_reducer<decltype(+some<number_type>())>(reducer));
+        return reduce(scope, builtin_reducer<decltype(+some<value>())>(reducer));
       }
     } else {
       using state = state_t<Reducer>;
