@@ -10,7 +10,7 @@ namespace detail {
 /// The type of `ew::cpu`.
 struct cpu_target {};
 
-namespace {  // each file's loops keep its own compiler options; see runtime.cuh
+namespace {  // NOLINT(*-in-header): each file's loops keep its own compiler options
 
 #if defined(__CUDACC_EXTENDED_LAMBDA__)
 template <class F>

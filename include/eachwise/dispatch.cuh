@@ -9,7 +9,7 @@
 #include "runtime.cuh"
 
 namespace eachwise::detail {
-namespace {  // see runtime.cuh
+namespace {  // NOLINT(*-in-header): private to each file; see runtime.cuh
 
 #if defined(__CUDA_ARCH_LIST__)
 constexpr int newest_built_arch = std::max({__CUDA_ARCH_LIST__}) / 10;

@@ -4,7 +4,7 @@
 #include "dispatch.cuh"
 
 namespace eachwise::detail {
-namespace {  // see runtime.cuh
+namespace {  // NOLINT(*-in-header): private to each file; see runtime.cuh
 
 /// Only a warning, since an address that was read from device memory works.
 template <class F>

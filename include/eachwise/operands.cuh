@@ -125,7 +125,7 @@ struct sources {
 
   [[nodiscard]] decltype(auto) operator[](std::size_t item) const {
     if constexpr (same<Held, Source>) {
-      return (held);
+      return static_cast<const Source&>(held);
     } else if constexpr (same<Held, std::vector<Source>>) {
       return held[item];
     } else {

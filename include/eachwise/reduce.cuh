@@ -5,7 +5,7 @@
 
 namespace eachwise {
 namespace detail {
-namespace {  // see runtime.cuh
+namespace {  // NOLINT(*-in-header): private to each file; see runtime.cuh
 
 /// The accumulator of a built-in op. The host cannot ask a map what it returns, so this follows from the arrays: the
 /// result's type, or float at least, widened by any input of the result's kind.

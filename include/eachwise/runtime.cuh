@@ -53,7 +53,7 @@ class per_device {
 
 // All that calls the CUDA runtime or leads to a kernel is private to each file, up to the public calls. Files differ in
 // their architectures, math options, default stream and copy of the runtime, and a linker would keep one version.
-namespace {
+namespace {  // NOLINT(*-in-header)
 
 inline void check_cuda(cudaError_t status, const char* action) {
   if (status == cudaSuccess) return;

@@ -8,7 +8,7 @@
 #endif
 
 namespace eachwise::detail {
-namespace {  // see runtime.cuh
+namespace {  // NOLINT(*-in-header): private to each file; see runtime.cuh
 
 template <class Where>
 auto target_of([[maybe_unused]] const char* function, const Where& where) {

@@ -11,7 +11,7 @@
 
 namespace eachwise {
 namespace detail {
-namespace {  // see runtime.cuh
+namespace {  // NOLINT(*-in-header): private to each file; see runtime.cuh
 
 template <bool List, class Target, class F, class... In, class... Out>
 void run_transform(const call_names& names, [[maybe_unused]] const Target& target, std::span<const i64> sizes,

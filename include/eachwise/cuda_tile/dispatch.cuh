@@ -10,7 +10,7 @@ namespace eachwise::detail::tiled {
 template <bool Tiled>
 struct only_side {};
 
-namespace {  // see runtime.cuh
+namespace {  // NOLINT(*-in-header): private to each file; see runtime.cuh
 
 /// Tests define this, so that every default call which can runs on CUDA Tile.
 #if defined(EACHWISE_DETAIL_FORCE_TILE)

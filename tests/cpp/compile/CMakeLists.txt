@@ -42,7 +42,7 @@ add_misuse_test(function_name_as_reducer "a function's name is not a functor")
 add_misuse_test(magnitude_of_a_vector "this built-in function is not defined for these types")
 add_misuse_test(norm_of_structs "this type is not a number")
 add_misuse_test(sum_of_pairs "this type is not a number")
-add_misuse_test(fragment_of_structs "this type is not a number")
+add_misuse_test(fragment_of_structs "this built-in function is not defined for these types")
 add_misuse_test(fp8_in_an_integer_sum "cannot accumulate in an integer")
 add_misuse_test(iterator_with_deduced_type "name its functor's return type")
 

@@ -11,8 +11,8 @@ namespace {
 
 using i128 = __int128_t;
 using u128 = __uint128_t;
-enum plain_enum : int {};
-enum class scoped_enum : i64 {};
+enum plain_enum : int { plain_zero };
+enum class scoped_enum : i64 { zero };
 
 // Each row has a call, and its value from the C library in double.
 // clang-format off
@@ -219,6 +219,7 @@ TEST(Structs, ThatConvertToARealNumberBehaveAsOne) {
   const std::vector<boxed> y{1.0F, 1.0F, nan};
   EXPECT_TRUE(same_bits(transformed<float>(ew::abs, x), {2.5, nan, 4}));
   EXPECT_TRUE(same_bits(transformed<float>(ew::sqrt, x), {nan, nan, 2}));
+  EXPECT_TRUE(same_bits(transformed<float>(ew::lerp, x, y, std::vector<boxed>(3, 0.5F)), {-0.75, nan, nan}));
   EXPECT_TRUE(same_bits(transformed<float>(ew::maximum, x, y), {1, nan, nan}));
   EXPECT_TRUE(same_bits(transformed<float>(ew::fmin, x, y), {-2.5, 1, 4}));
   EXPECT_TRUE(same_bits(transformed<float>(ew::where, std::vector{1, 0, 1}, x, std::vector(3, 9.0F)), {-2.5, 9, 4}));

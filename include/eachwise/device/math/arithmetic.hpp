@@ -107,9 +107,9 @@ struct fma_op : operation<3, opcode::fma> {
       return unwrapped<T>(wrapping(a) * wrapping(b) + wrapping(c));
     }
   }
-  template <class A>
-    requires(!cuda_pair<A> && !numeric<A>)
-  EACHWISE_FN static auto by_operators(A a, auto b, auto c) -> plain_t<decltype(a * b + c)> {
+  template <class A, class B, class C>
+    requires(!cuda_pair<C> && !(numeric<A> && numeric<B> && numeric<C>))
+  EACHWISE_FN static auto by_operators(A a, B b, C c) -> plain_t<decltype(a * b + c)> {
     return a * b + c;
   }
 

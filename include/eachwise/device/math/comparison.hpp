@@ -90,7 +90,7 @@ struct sign_op : operation<1> {
 
   template <class T>
   EACHWISE_FN static auto apply(T x) {
-    constexpr lane_t<T> zero{};
+    lane_t<T> zero{};  // as a constant, nvcc warns of its comparison with an unsigned x
     return cast<lane_t<T>>((zero < x) - (x < zero));
   }
   template <class T>

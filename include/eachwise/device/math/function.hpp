@@ -64,7 +64,7 @@ struct function {
     requires(sizeof...(A) == Op::arity)
   EACHWISE_FN auto operator()(const A&... a) const {
     if constexpr (((is_pack<A> && !numeric<lane_t<A>>) || ...) ||
-                  (!Op::takes_complex && (is_complex<own_t<A>> || ...))) {
+                  (!Op::takes_complex && (is_complex<own_t<A>> || ...))) {  // NOLINT(*-branch-clone)
       return refuse_types<Op>(a...);
     } else if constexpr ((is_pack<A> || ...)) {
       return on_packs(as_pack<promoted_lane_t<A...>>(a)...);

@@ -63,7 +63,7 @@ EACHWISE_FN auto operand_of(const State& state) {
 /// Converts a value for R's accumulator. Dropping the fraction of every term would be a silently wrong sum.
 template <class R, class T, class State = state_t<R>, class Number = as_number_t<T>>
 EACHWISE_FN State to_state(const T& value) {
-  static_assert(!(integer<State> && number<Number> && !whole<Number>),
+  static_assert(!integer<State> || !number<Number> || whole<Number>,
                 "eachwise: floating-point values cannot accumulate in an integer: give the result, or the reducer's "
                 "identity, a floating-point type");
   if constexpr (is_extreme<decltype(R::op)> && integer<State> && integer<Number>) {

@@ -132,7 +132,7 @@ EACHWISE_FN To truncate_to(From x) {
     constexpr bool nan_is_zero = same<From, float> && sizeof(via) == 4;
     // NOLINTNEXTLINE(misc-redundant-expression)
     if (x != x) return static_cast<To>(nan_is_zero ? 0 : u128{1} << (8 * sizeof(via) - 1));
-    if (x / 2 >= static_cast<From>(highest<via>() / 2 + 1)) return static_cast<To>(highest<via>());
+    if (x / 2 >= static_cast<From>((highest<via>() >> 1) + 1)) return static_cast<To>(highest<via>());
     if (x <= static_cast<From>(lowest<via>())) return static_cast<To>(lowest<via>());
   }
   return static_cast<To>(static_cast<via>(x));
