@@ -102,12 +102,14 @@ host-compilers: $(filter $(fetched_gxx),$(HOST_GXX))
 $(fetched_gxx):
 	micromamba create --yes --quiet --prefix "$(GXX_HOME)" --channel conda-forge gxx_linux-64=13
 
-# Builds the examples with each, and checks that the host and the device agree on their kernels.
+# Builds the examples with each, and checks that the host and the device agree on their kernels. With clang, nvcc can
+# drop a call and only warn, so there every built-in function is compiled too, and warnings are errors.
 test-host-compilers: host-compilers
 	@$(call with,test) for compiler in $(HOST_GXX) $(HOST_CLANG); do \
 	  folder="build/host-$${compiler##*/}" && \
-	  cmake --preset dev -B "$$folder" -DCMAKE_CUDA_HOST_COMPILER="$$(command -v $$compiler || echo $$compiler)" && \
-	  cmake --build "$$folder" --parallel $(JOBS) --target examples && \
+	  cmake --preset dev -B "$$folder" -DCMAKE_CUDA_HOST_COMPILER="$$(command -v $$compiler || echo $$compiler)" \
+	        -DEACHWISE_WARNINGS_AS_ERRORS=ON && \
+	  cmake --build "$$folder" --parallel $(JOBS) --target examples $$([ $$compiler = $(HOST_CLANG) ] && echo gpu_types) && \
 	  ctest --test-dir "$$folder" -R '^(example_|linking.registered)' --output-on-failure --no-tests=error || exit; \
 	done
 

@@ -19,7 +19,6 @@ struct warp_scope {
 struct block_scope {
   EACHWISE_DEVICE static u32 rank() { return thread_in_block(); }
   EACHWISE_DEVICE static u32 size() { return threads_in_block(); }
-  // With `auto` parameters and clang as the host's compiler, nvcc takes this for a host function.
   template <class R, class State>
   EACHWISE_DEVICE static State reduce(R& reducer, const State& state) {
     return reduce_block(reducer, state, size());

@@ -14,10 +14,11 @@ extern "C" outcome PART() {
   if (cudaMalloc(&x, (n + rounds + 1) * sizeof(float)) != cudaSuccess) throw std::bad_alloc();
   float* const results = x + n;
 
-  // Sums of a power of two are exact in any order.
+  // Sums of a power of two are exact in any order. The lambda makes the first kernel of each sum this part's own, so
+  // that only the second could be the other part's.
   for (int round = 0; round < rounds; ++round) {
     ew::transform(stream, n, ew::in(std::ldexp(1.0F, round), 1.0F), ew::out(x), ew::mul);
-    ew::transform_reduce(stream, n, ew::in(x), results + round, ew::add);
+    ew::transform_reduce(stream, n, ew::in(x), results + round, ew::add, [] __device__(float v) { return v; });
   }
   ew::transform(stream, 1, ew::in(0x1p-100F, 0x1p-40F), ew::out(results + rounds), ew::mul);
 

@@ -36,13 +36,16 @@ struct identity_fn {
   }
 };
 
-#define EACHWISE_ARITHMETIC(name, symbol)                                                                        \
-  struct name##_op : operation<2, opcode::name, packing::same_output> {                                          \
-    template <class T>                                                                                           \
-    EACHWISE_FN static auto apply(T a, T b) {                                                                    \
-      return unwrapped<T>(wrapping(a) symbol wrapping(b));                                                       \
-    }                                                                                                            \
-    EACHWISE_FN static auto by_operators(auto a, auto b) -> plain_t<decltype(a symbol b)> { return a symbol b; } \
+#define EACHWISE_ARITHMETIC(name, symbol)                                             \
+  struct name##_op : operation<2, opcode::name, packing::same_output> {               \
+    template <class T>                                                                \
+    EACHWISE_FN static auto apply(T a, T b) {                                         \
+      return unwrapped<T>(wrapping(a) symbol wrapping(b));                            \
+    }                                                                                 \
+    template <class A, class B>                                                       \
+    EACHWISE_FN static auto by_operators(A a, B b) -> plain_t<decltype(a symbol b)> { \
+      return a symbol b;                                                              \
+    }                                                                                 \
   };
 EACHWISE_ARITHMETIC(add, +)
 EACHWISE_ARITHMETIC(sub, -)
@@ -50,7 +53,10 @@ EACHWISE_ARITHMETIC(mul, *)
 #undef EACHWISE_ARITHMETIC
 
 struct div_op : real_operation<2, cost::medium> {
-  EACHWISE_FN static auto apply(auto a, auto b) { return a / b; }
+  template <class T>
+  EACHWISE_FN static auto apply(T a, T b) {
+    return a / b;
+  }
 
   /// Not the built-in division of enums, which drops the fraction.
   template <class A, class B, class R = plain_t<decltype(some<A&>() / some<B&>())>>
@@ -76,7 +82,10 @@ struct neg_op : operation<1, opcode::neg, packing::any_output> {
   EACHWISE_FN static auto apply(T x) {
     return unwrapped<T>(-wrapping(x));
   }
-  EACHWISE_FN static auto by_operators(auto x) -> plain_t<decltype(-x)> { return -x; }
+  template <class T>
+  EACHWISE_FN static auto by_operators(T x) -> plain_t<decltype(-x)> {
+    return -x;
+  }
 };
 
 struct abs_op : operation<1, opcode::abs, packing::any_output> {

@@ -12,7 +12,10 @@ EACHWISE_BEGIN_USER_CALLS
 #define EACHWISE_COMPARISON(name, expression)                                                   \
   struct name##_op : operation<2, opcode::name, packing::any_output> {                          \
     static constexpr bool takes_complex = code == opcode::eq || code == opcode::ne;             \
-    EACHWISE_FN static bool apply(auto a, auto b) { return expression; }                        \
+    template <class T>                                                                          \
+    EACHWISE_FN static bool apply(T a, T b) {                                                   \
+      return expression;                                                                        \
+    }                                                                                           \
     template <class A, class B>                                                                 \
       requires(takes_complex || !(cuda_pair<A> || cuda_pair<B>))                                \
     EACHWISE_FN static auto by_operators(A a, B b) -> decltype(static_cast<bool>(expression)) { \
@@ -77,12 +80,18 @@ using minimum_fn = function<extreme_op<opcode::minimum>>;
 
 struct clamp_fn {
   static constexpr packing packs = packing::any_output;
-  EACHWISE_FN auto operator()(auto x, auto lo, auto hi) const { return minimum_fn{}(maximum_fn{}(x, lo), hi); }
+  template <class X, class Low, class High>
+  EACHWISE_FN auto operator()(X x, Low lo, High hi) const {
+    return minimum_fn{}(maximum_fn{}(x, lo), hi);
+  }
 };
 
 struct relu_fn {
   static constexpr packing packs = packing::any_output;
-  EACHWISE_FN auto operator()(auto x) const { return maximum_fn{}(x, false); }
+  template <class T>
+  EACHWISE_FN auto operator()(T x) const {
+    return maximum_fn{}(x, false);
+  }
 };
 
 struct sign_op : operation<1> {
@@ -184,12 +193,14 @@ struct where_fn {
 
 struct lerp_op : real_operation<3> {
   /// Measuring from the nearer end makes weights 0 and 1 exact.
-  EACHWISE_FN static auto apply(auto start, auto end, auto weight) {
+  template <class A, class B, class W>
+  EACHWISE_FN static auto apply(A start, B end, W weight) {
     const auto near_start = eachwise::abs(weight) < 0.5F;
     return eachwise::fma(where_fn{}(near_start, weight, eachwise::sub(weight, 1)), end - start,
                          where_fn{}(near_start, start, end));
   }
-  EACHWISE_FN static auto by_operators(other_real auto start, auto end, auto weight) {
+  template <other_real A, class B, class W>
+  EACHWISE_FN static auto by_operators(A start, B end, W weight) {
     return apply(start, end, weight);
   }
 };

@@ -36,20 +36,26 @@ struct rounding : operation<1> {
 
 }  // namespace detail
 
-#define EACHWISE_ELEMENTARY(name, ulps, instructions)                          \
-  namespace detail {                                                           \
-  struct name##_op : elementary<ulps, instructions> {                          \
-    EACHWISE_FN static auto apply(real_float auto x) { return libm::name(x); } \
-  };                                                                           \
-  }                                                                            \
+#define EACHWISE_ELEMENTARY(name, ulps, instructions) \
+  namespace detail {                                  \
+  struct name##_op : elementary<ulps, instructions> { \
+    template <real_float T>                           \
+    EACHWISE_FN static auto apply(T x) {              \
+      return libm::name(x);                           \
+    }                                                 \
+  };                                                  \
+  }                                                   \
   EACHWISE_OBJECT detail::function<detail::name##_op> name{};
 
-#define EACHWISE_ROUNDING(name, c_name)                                            \
-  namespace detail {                                                               \
-  struct name##_op : rounding<name##_op> {                                         \
-    EACHWISE_FN static auto rounded(real_float auto x) { return libm::c_name(x); } \
-  };                                                                               \
-  }                                                                                \
+#define EACHWISE_ROUNDING(name, c_name)    \
+  namespace detail {                       \
+  struct name##_op : rounding<name##_op> { \
+    template <real_float T>                \
+    EACHWISE_FN static auto rounded(T x) { \
+      return libm::c_name(x);              \
+    }                                      \
+  };                                       \
+  }                                        \
   EACHWISE_OBJECT detail::function<detail::name##_op> name{};
 
 EACHWISE_ELEMENTARY(acos, 2, 30)
@@ -84,7 +90,10 @@ EACHWISE_ROUNDING(trunc, trunc)
 namespace detail {
 
 struct exp2_op : real_operation<1> {
-  EACHWISE_FN static auto apply(real_float auto x) { return libm::exp2(x); }
+  template <real_float T>
+  EACHWISE_FN static auto apply(T x) {
+    return libm::exp2(x);
+  }
 };
 
 struct normal_reciprocal_op : real_operation<1> {
@@ -96,7 +105,10 @@ template <class T>
 concept real_valued = real_float<lane_t<T>>;
 
 struct frac_op : elementary<0, 6> {
-  EACHWISE_FN static auto apply(real_valued auto x) { return x - eachwise::trunc(x); }
+  template <real_valued T>
+  EACHWISE_FN static auto apply(T x) {
+    return x - eachwise::trunc(x);
+  }
 };
 
 struct sigmoid_op : elementary<4, 22> {

@@ -7,6 +7,8 @@
 #else
 
 // Always inlined, so that a file built with fast math or for another processor leaves no copy for others to link to.
+// A member function with `auto` parameters needs a template head too: with clang as the host's compiler, nvcc otherwise
+// takes it for a host function, and drops calls to it from a kernel.
 #if defined(__CUDACC__)
 #define EACHWISE_FN __host__ __device__ __forceinline__
 #define EACHWISE_DEVICE __device__ __forceinline__
