@@ -115,7 +115,7 @@ __tile__ auto opened(P parameter, i64 first, auto offsets, auto live) {
 /// The first blocks take the loose elements: the `head`, and those from `tail` up to `size`. Each later block takes one
 /// whole slab of N, with no mask and in aligned vectors.
 template <class Program, int N, class... P>
-static __tile_global__ void cuda_tile_kernel(i64 size, i64 head, i64 tail, i64 loose_blocks, P... parameters) {
+__tile_global__ void cuda_tile_kernel(i64 size, i64 head, i64 tail, i64 loose_blocks, P... parameters) {
   const i64 block = ct::bid().x;
   if (block >= loose_blocks) {
     const i64 first = head + (block - loose_blocks) * N;

@@ -16,8 +16,9 @@
 #define EACHWISE_FN inline __attribute__((always_inline))
 #endif
 
-// Each file launches the kernels that were compiled with its own options. NVRTC's are looked up by name.
-#if defined(__CUDACC_RTC__)
+// Each file launches the kernels that were compiled with its own options. NVRTC's are looked up by name. nvcc 13.4
+// crashes on static ones with --enable-tile; it keeps kernel templates private by itself, unless -rdc is on.
+#if defined(__CUDACC_RTC__) || defined(__CUDACC_TILE__)
 #define EACHWISE_KERNEL __global__
 #else
 #define EACHWISE_KERNEL static __global__
