@@ -1,19 +1,21 @@
 // Instantiates a call's kernels, and launches the one that the schedule asks for.
 #pragma once
 
+#include <algorithm>
+
 #include "device/kernels.hpp"
 #include "device/kernels/lookup_kernels.hpp"
 #include "operands.cuh"
 #include "runtime.cuh"
 
 namespace eachwise::detail {
+namespace {  // NOLINT(*-in-header): private to each file; see runtime.cuh
 
 #if defined(__CUDA_ARCH_LIST__)
-inline constexpr int built_archs[] = {__CUDA_ARCH_LIST__};
+constexpr int newest_built_arch = std::max({__CUDA_ARCH_LIST__}) / 10;
 #else
-inline constexpr int built_archs[] = {750};
+constexpr int newest_built_arch = 75;
 #endif
-constexpr int newest_built_arch = built_archs[sizeof built_archs / sizeof(int) - 1] / 10;
 
 /// The variants that a call compiles. Each costs the user compile time.
 struct variant_set {
@@ -28,10 +30,10 @@ struct variant_set {
   }
 };
 
-constexpr variant_set variants_for(const workload& load, bool own_policy, int arch) {
+constexpr variant_set variants_for(const workload& load, bool own_policy) {
   variant_set set;
   for (const int bytes : {16, 32}) {
-    if (bytes == 32 && arch < 100) continue;
+    if (bytes == 32 && newest_built_arch < 100) continue;
     const int most = load.most_vectors(bytes);
     set.add({bytes, most});
     if (!load.list && !load.reduces) set.add({bytes, 1});
@@ -103,8 +105,8 @@ template <class Signature>
 inline constexpr int single_item_bytes =
     sizeof(table_header) + sizeof(extent) + Signature::bytes_before(Signature::inputs + Signature::outputs);
 
-/// The tables that a call's kernels are compiled for: all but the single one for lists, the smallest that fits
-/// otherwise.
+/// The sizes of tile table that a call's kernels are compiled for. A list needs every size that holds several items,
+/// and one array the smallest that fits.
 template <class Signature, class F>
 constexpr table_format format_for(bool list) {
   constexpr u32 sources = Signature::bytes_before(Signature::inputs + Signature::outputs);
@@ -117,7 +119,7 @@ constexpr table_format format_for(bool list) {
   return {only, only, functor_bytes};
 }
 
-/// Calls find<Table>() for the table of a size class.
+/// Calls `find` with the type of the tile table of a size class.
 template <class Kernels, int Class = Kernels::format.smallest_class, class Find>
 const void* with_table(int size_class, const Find& find) {
   if constexpr (Class < Kernels::format.largest_class) {
@@ -134,11 +136,12 @@ constexpr workload with_cost_of(workload load) {
   return load;
 }
 
-template <class Signature, class F, bool List, bool OwnPolicy, int Arch = newest_built_arch>
+/// Every kernel that a transform, or the first step of a reduction, may launch.
+template <class Signature, class F, bool List, bool OwnPolicy>
 struct tile_kernels {
   static constexpr workload load =
       with_cost_of<unmarked_t<F>>(workload_of<F>(typename Signature::ins{}, typename Signature::outs{}, List));
-  static constexpr variant_set variants = variants_for(load, OwnPolicy, Arch);
+  static constexpr variant_set variants = variants_for(load, OwnPolicy);
   static constexpr table_format format = format_for<Signature, F>(List);
   static constexpr int item_bytes = single_item_bytes<Signature>;
 
@@ -150,11 +153,11 @@ struct tile_kernels {
     constexpr int first_class = variants.member[I].persistent ? format.largest_class : format.smallest_class;
     return with_table<tile_kernels, first_class>(size_class, []<class Table>(type_tag<Table>) {
       constexpr kernel_variant v = variants.member[I];
-      using shape = variant<load.lane_elements(v.vector_bytes), v.vectors, v.shifted, v.load>;
+      using compiled = variant<load.lane_elements(v.vector_bytes), v.vectors, v.shifted, v.load>;
       if constexpr (v.load == load_method::table) {
-        return reinterpret_cast<const void*>(&lookup_kernel<shape, Table>);
+        return reinterpret_cast<const void*>(&lookup_kernel<compiled, Table>);
       } else {
-        return reinterpret_cast<const void*>(&tile_kernel<shape, Signature, Table, F, v.persistent>);
+        return reinterpret_cast<const void*>(&tile_kernel<compiled, Signature, Table, F, v.persistent>);
       }
     });
   }
@@ -168,12 +171,14 @@ struct tile_kernels {
     kernels.stream = stream;
     kernels.gpu = card_of(device);
     // nvcc builds for sm_75 by default, whatever the card; such code lacks the wait that a dependent launch needs.
-    kernels.built_for = static_cast<int>(
-        code_archs.get(device, [] { return attributes_of(find(0, format.smallest_class)).ptxVersion; }));
+    // Device linking can label it with a later architecture than it was compiled for.
+    const u64 loaded = code_archs.get(device, [] { return attributes_of(find(0, format.smallest_class)).ptxVersion; });
+    kernels.built_for = std::min(static_cast<int>(loaded), newest_built_arch);
     return kernels;
   }
 };
 
+/// Every kernel that the second step of a reduction may launch.
 template <class Signature, bool List>
 struct item_kernels {
   static constexpr table_format format = format_for<Signature, identity_fn>(List);
@@ -186,4 +191,5 @@ struct item_kernels {
   }
 };
 
+}  // namespace
 }  // namespace eachwise::detail

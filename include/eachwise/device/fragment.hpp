@@ -6,17 +6,27 @@
 namespace eachwise {
 namespace detail {
 
+/// The types of `ew::warp` and `ew::block`: a thread's place among those that share a tile, and their reduction.
 struct warp_scope {
   EACHWISE_DEVICE static u32 rank() { return thread_in_block() % 32; }
   EACHWISE_DEVICE static u32 size() { return 32; }
-  EACHWISE_DEVICE static auto reduce(auto& reducer, const auto& state) { return reduce_warp(reducer, state); }
+  template <class R, class State>
+  EACHWISE_DEVICE static State reduce(R& reducer, const State& state) {
+    return reduce_warp(reducer, state);
+  }
 };
 
 struct block_scope {
   EACHWISE_DEVICE static u32 rank() { return thread_in_block(); }
   EACHWISE_DEVICE static u32 size() { return threads_in_block(); }
-  EACHWISE_DEVICE static auto reduce(auto& reducer, const auto& state) { return reduce_block(reducer, state, size()); }
+  template <class R, class State>
+  EACHWISE_DEVICE static State reduce(R& reducer, const State& state) {
+    return reduce_block(reducer, state, size());
+  }
 };
+
+template <class T>
+concept has_unary_plus = requires(T x) { +x; };
 
 }  // namespace detail
 
@@ -102,9 +112,9 @@ class fragment {
       EACHWISE_UNROLL
       for (int r = 0; r < N / run; ++r) {
         const auto all = apply<run, packed>(f, runs_[r], others.runs_[r]...);
-        const auto column = column_of<0, 1, result>(all);
-        static_assert(column.always_kept, "eachwise: a fragment's map must give a value for every element");
-        mapped.runs_[r] = column.template as<result>();
+        const auto values = results_for_output<0, 1, result>(all);
+        static_assert(values.always_kept, "eachwise: a fragment's map must give a value for every element");
+        mapped.runs_[r] = values.template as<result>();
       }
     }
     return mapped;
@@ -118,9 +128,12 @@ class fragment {
       using real = choose_t<one_of<own_t<T>, double, complex<double>>, double, float>;
       return reducer.p == 2 ? reduce(scope, euclidean_norm<real>{}) : reduce(scope, power_norm<real>(reducer.p));
     } else if constexpr (has_identity<unmarked_t<Reducer>>) {
-      constexpr bool in_storage_type = (marks_of<Reducer> & mark_packed) != 0;
-      return reduce(scope,
-                    builtin_reducer<choose_t<in_storage_type, stored, decltype(+some<widened_t<stored>>())>>(reducer));
+      using value = as_number_t<widened_t<stored>>;
+      if constexpr ((marks_of<Reducer> & mark_packed) != 0 || !has_unary_plus<value>) {
+        return reduce(scope, builtin_reducer<stored>(reducer));
+      } else {
+        return reduce(scope, builtin_reducer<decltype(+some<value>())>(reducer));
+      }
     } else {
       using state = state_t<Reducer>;
       const state total = Scope::reduce(reducer, fold(reducer, all_elements()));

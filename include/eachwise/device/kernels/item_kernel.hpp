@@ -61,14 +61,14 @@ EACHWISE_DEVICE void run_item(type_list<In...> /*ins*/, type_list<Out...> /*outs
     [&](auto... gathered) {
       if (threadIdx.x != 0) return;
       const auto all = apply<1, false>(f, gathered()...);
-      (out.template put<false>(0, column_of<K, Signature::outputs, typename Out::element>(all)), ...);
+      (out.template put<false>(0, results_for_output<K, Signature::outputs, typename Out::element>(all)), ...);
     }(gather_item(in, first, end)...);
   }(Signature::template read<In, I>(table, item)...,
     Signature::template read<Out, Signature::inputs + K>(table, item)...);
 }
 
 template <class Signature, class Table, class F>
-__global__ void __launch_bounds__(most_item_threads, 1) item_kernel(const __grid_constant__ Table table, F f) {
+EACHWISE_KERNEL void __launch_bounds__(most_item_threads, 1) item_kernel(const __grid_constant__ Table table, F f) {
   const table_reader<Table::single> reader{table.header};
   start_kernel(reader, true);
   run_item<Signature>(typename Signature::ins{}, typename Signature::outs{}, indices_below<Signature::inputs>{},

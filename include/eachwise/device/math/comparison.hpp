@@ -8,9 +8,19 @@ namespace detail {
 
 EACHWISE_BEGIN_USER_CALLS
 
-#define EACHWISE_COMPARISON(name, expression)                            \
-  struct name##_op : operation<2, opcode::name, packing::any_output> {   \
-    EACHWISE_FN static bool apply(auto a, auto b) { return expression; } \
+// Complex numbers and CUDA's pairs can be equal, but have no order.
+#define EACHWISE_COMPARISON(name, expression)                                                   \
+  struct name##_op : operation<2, opcode::name, packing::any_output> {                          \
+    static constexpr bool takes_complex = code == opcode::eq || code == opcode::ne;             \
+    template <class T>                                                                          \
+    EACHWISE_FN static bool apply(T a, T b) {                                                   \
+      return expression;                                                                        \
+    }                                                                                           \
+    template <class A, class B>                                                                 \
+      requires(takes_complex || !(cuda_pair<A> || cuda_pair<B>))                                \
+    EACHWISE_FN static auto by_operators(A a, B b) -> decltype(static_cast<bool>(expression)) { \
+      return static_cast<bool>(expression);                                                     \
+    }                                                                                           \
   };
 EACHWISE_COMPARISON(eq, a == b)
 EACHWISE_COMPARISON(ne, !(a == b))
@@ -25,6 +35,7 @@ template <opcode Code>
 struct extreme_op : operation<2, Code, packing::any_output> {
   static constexpr bool larger = Code == opcode::maximum || Code == opcode::fmax;
   static constexpr bool keeps_nan = Code == opcode::maximum || Code == opcode::minimum;
+  static constexpr bool takes_complex = false;
 
   template <class T>
   EACHWISE_FN static T apply(T a, T b) {
@@ -39,8 +50,17 @@ struct extreme_op : operation<2, Code, packing::any_output> {
       const bits unequal = first ? x : y;
       return bit_cast<T>(a == b ? tie : unequal);
     } else {
-      return (larger ? b < a : a < b) ? a : b;
+      return by_operators(a, b);
     }
+  }
+
+  template <class T, one_of<T> U>
+    requires requires(T x) { lt_op::by_operators(x, x); }
+  EACHWISE_FN static T by_operators(T a, U b) {
+    if constexpr (other_real<T>) {
+      if (const double x = keeps_nan ? a : b; x != x) return a;
+    }
+    return (larger ? b < a : a < b) ? a : b;
   }
 
  private:
@@ -60,19 +80,31 @@ using minimum_fn = function<extreme_op<opcode::minimum>>;
 
 struct clamp_fn {
   static constexpr packing packs = packing::any_output;
-  EACHWISE_FN auto operator()(auto x, auto lo, auto hi) const { return minimum_fn{}(maximum_fn{}(x, lo), hi); }
+  template <class X, class Low, class High>
+  EACHWISE_FN auto operator()(X x, Low lo, High hi) const {
+    return minimum_fn{}(maximum_fn{}(x, lo), hi);
+  }
 };
 
 struct relu_fn {
   static constexpr packing packs = packing::any_output;
-  EACHWISE_FN auto operator()(auto x) const { return maximum_fn{}(x, false); }
+  template <class T>
+  EACHWISE_FN auto operator()(T x) const {
+    return maximum_fn{}(x, false);
+  }
 };
 
 struct sign_op : operation<1> {
+  static constexpr bool takes_complex = false;
+
   template <class T>
   EACHWISE_FN static auto apply(T x) {
-    constexpr lane_t<T> zero{};
+    lane_t<T> zero{};  // as a constant, nvcc warns of its comparison with an unsigned x
     return cast<lane_t<T>>((zero < x) - (x < zero));
+  }
+  template <class T>
+  EACHWISE_FN static auto by_operators(T x) -> decltype(static_cast<T>(lt_op::by_operators(T{}, x) - 1)) {
+    return apply(x);
   }
 };
 
@@ -97,6 +129,7 @@ EACHWISE_FN auto truth(const T& x) {
   }
 }
 
+/// Logical and if Both, and logical or if not.
 template <bool Both>
 struct connective_fn {
   static constexpr packing packs = packing::any_output;
@@ -138,8 +171,12 @@ struct where_fn {
       return trace_call(*this, condition, a, b);
     } else if constexpr (same<A, B>) {
       return truth(condition) ? a : b;
-    } else {
+    } else if constexpr (numeric<A> && numeric<B>) {
       return (*this)(condition, convert<promoted_t<A, B>>(a), convert<promoted_t<A, B>>(b));
+    } else if constexpr (requires { static_cast<decltype(a + b)>(a), static_cast<decltype(a + b)>(b); }) {
+      return (*this)(condition, static_cast<decltype(a + b)>(a), static_cast<decltype(a + b)>(b));
+    } else {
+      return refuse_types<where_fn>(a, b);
     }
   }
 
@@ -156,10 +193,15 @@ struct where_fn {
 
 struct lerp_op : real_operation<3> {
   /// Measuring from the nearer end makes weights 0 and 1 exact.
-  EACHWISE_FN static auto apply(auto start, auto end, auto weight) {
+  template <class A, class B, class W>
+  EACHWISE_FN static auto apply(A start, B end, W weight) {
     const auto near_start = eachwise::abs(weight) < 0.5F;
     return eachwise::fma(where_fn{}(near_start, weight, eachwise::sub(weight, 1)), end - start,
                          where_fn{}(near_start, start, end));
+  }
+  template <other_real A, class B, class W>
+  EACHWISE_FN static auto by_operators(A start, B end, W weight) {
+    return apply(start, end, weight);
   }
 };
 

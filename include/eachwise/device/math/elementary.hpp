@@ -8,7 +8,7 @@
 namespace eachwise {
 namespace detail {
 
-/// `Instructions` is what one 16-bit element costs a kernel, in issue slots, and decides when a table is faster. From
+/// `Instructions` is what one 16-bit element costs a kernel, in issue slots, and decides when lookups are faster. From
 /// 28 up it is measured; below that, memory hides it even on an H200, and it is an estimate.
 template <int Ulps, int Instructions>
 struct elementary : real_operation<1, (Instructions >= 20   ? cost::heavy
@@ -16,12 +16,14 @@ struct elementary : real_operation<1, (Instructions >= 20   ? cost::heavy
                                                             : cost::light)> {
   static constexpr int ulps = Ulps;
   static constexpr int instructions = Instructions;
+  static constexpr bool takes_complex = false;
 };
 
 /// Rounds to a whole number, so integers pass through.
 template <class Op>
 struct rounding : operation<1> {
   static constexpr int ulps = 0;
+  static constexpr bool takes_complex = false;
   template <class T>
   EACHWISE_FN static T apply(T x) {
     if constexpr (whole<T>) {
@@ -34,20 +36,26 @@ struct rounding : operation<1> {
 
 }  // namespace detail
 
-#define EACHWISE_ELEMENTARY(name, ulps, instructions)                          \
-  namespace detail {                                                           \
-  struct name##_op : elementary<ulps, instructions> {                          \
-    EACHWISE_FN static auto apply(real_float auto x) { return libm::name(x); } \
-  };                                                                           \
-  }                                                                            \
+#define EACHWISE_ELEMENTARY(name, ulps, instructions) \
+  namespace detail {                                  \
+  struct name##_op : elementary<ulps, instructions> { \
+    template <real_float T>                           \
+    EACHWISE_FN static auto apply(T x) {              \
+      return libm::name(x);                           \
+    }                                                 \
+  };                                                  \
+  }                                                   \
   EACHWISE_OBJECT detail::function<detail::name##_op> name{};
 
-#define EACHWISE_ROUNDING(name, c_name)                                            \
-  namespace detail {                                                               \
-  struct name##_op : rounding<name##_op> {                                         \
-    EACHWISE_FN static auto rounded(real_float auto x) { return libm::c_name(x); } \
-  };                                                                               \
-  }                                                                                \
+#define EACHWISE_ROUNDING(name, c_name)    \
+  namespace detail {                       \
+  struct name##_op : rounding<name##_op> { \
+    template <real_float T>                \
+    EACHWISE_FN static auto rounded(T x) { \
+      return libm::c_name(x);              \
+    }                                      \
+  };                                       \
+  }                                        \
   EACHWISE_OBJECT detail::function<detail::name##_op> name{};
 
 EACHWISE_ELEMENTARY(acos, 2, 30)
@@ -82,7 +90,10 @@ EACHWISE_ROUNDING(trunc, trunc)
 namespace detail {
 
 struct exp2_op : real_operation<1> {
-  EACHWISE_FN static auto apply(real_float auto x) { return libm::exp2(x); }
+  template <real_float T>
+  EACHWISE_FN static auto apply(T x) {
+    return libm::exp2(x);
+  }
 };
 
 struct normal_reciprocal_op : real_operation<1> {
@@ -94,7 +105,10 @@ template <class T>
 concept real_valued = real_float<lane_t<T>>;
 
 struct frac_op : elementary<0, 6> {
-  EACHWISE_FN static auto apply(real_valued auto x) { return x - eachwise::trunc(x); }
+  template <real_valued T>
+  EACHWISE_FN static auto apply(T x) {
+    return x - eachwise::trunc(x);
+  }
 };
 
 struct sigmoid_op : elementary<4, 22> {

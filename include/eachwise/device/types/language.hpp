@@ -2,11 +2,26 @@
 // cuda/std would multiply its compile time by six.
 #pragma once
 
+#if __cplusplus <= 201703L
+#error "eachwise needs C++20: compile with -std=c++20"
+#else
+
+// Always inlined, so that a file built with fast math or for another processor leaves no copy for others to link to.
+// A member function with `auto` parameters needs a template head too: with clang as the host's compiler, nvcc otherwise
+// takes it for a host function, and drops calls to it from a kernel.
 #if defined(__CUDACC__)
 #define EACHWISE_FN __host__ __device__ __forceinline__
 #define EACHWISE_DEVICE __device__ __forceinline__
 #else
-#define EACHWISE_FN inline
+#define EACHWISE_FN inline __attribute__((always_inline))
+#endif
+
+// Each file launches the kernels that were compiled with its own options. NVRTC's are looked up by name. nvcc 13.4
+// crashes on static ones with --enable-tile; it keeps kernel templates private by itself, unless -rdc is on.
+#if defined(__CUDACC_RTC__) || defined(__CUDACC_TILE__)
+#define EACHWISE_KERNEL __global__
+#else
+#define EACHWISE_KERNEL static __global__
 #endif
 
 // Device code cannot refer to an `inline constexpr` object.
@@ -49,6 +64,13 @@ using i32 = int;
 using u32 = unsigned int;
 using i64 = long long;
 using u64 = unsigned long long;
+#if defined(__CUDACC_RTC__)  // has 128-bit integers only on request
+using i128 = i64;
+using u128 = u64;
+#else
+using i128 = __int128_t;
+using u128 = __uint128_t;
+#endif
 
 template <class A, class B>
 inline constexpr bool same = false;
@@ -122,3 +144,5 @@ EACHWISE_FN constexpr u64 divide_up(u64 n, u64 step) { return (n + step - 1) / s
 EACHWISE_FN constexpr u64 round_up(u64 n, u64 step) { return divide_up(n, step) * step; }
 
 }  // namespace eachwise::detail
+
+#endif
