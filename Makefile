@@ -12,7 +12,7 @@ with = python=$$($(PYTHON) tools/environment.py $(1)) && \
 # Test processes share the processors, so OpenMP's idle threads should sleep and not spin.
 pytest = "$$python" -m eachwise build && export OMP_WAIT_POLICY=passive && \
          "$$python" -m pytest $$("$$python" -c 'import xdist' 2>/dev/null && echo --numprocesses=$(TEST_JOBS) --dist=worksteal)
-cpp_files = $(shell find bench examples include python/eachwise/_torch src tests \
+cpp_files = $(shell find bench examples include src tests \
                          -name '*.[ch]pp' -o -name '*.cu' -o -name '*.cuh')
 # The compiler for CUDA Tile, from NVIDIA's packages.
 TILE_HOME ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/eachwise-dev/tile
@@ -60,8 +60,8 @@ test-python: library
 # The tests of what depends most on PyTorch's version.
 test-newest-torch: library
 	@$(call with,newest-torch) $(pytest) $(ARGS) \
-	$(patsubst %,tests/python/test_%.py,autograd bad_input clipping enable lists modes_and_subclasses stock_optimizers \
-	                                    optim_protocol optim_checkpoints)
+	$(patsubst %,tests/python/*/test_%.py,autograd bad_input clipping enable lists modes_and_subclasses stock_optimizers \
+	                                    optim_protocol optim_checkpoints fuse fuse_programs)
 
 test-oldest-torch: library
 	@$(call with,oldest-torch) $(pytest) $(ARGS)

@@ -14,7 +14,7 @@ ROOT = Path(__file__).resolve().parents[1]
 OPTIONS = [
     "--quiet",
     f"--config-file={ROOT / '.clang-tidy'}",
-    r"--header-filter=/(src|_torch)/[a-z_]+\.[ch]pp$",
+    r"--header-filter=/src/[a-z_/]+\.[ch]pp$",
     # Rows of tables name only some of their fields, and a check that throws is not seen to guard an optional.
     "--checks=-readability-redundant-member-init,-bugprone-unchecked-optional-access,"
     "-readability-avoid-return-with-void-value,-bugprone-casting-through-void",
@@ -33,8 +33,8 @@ def is_clean(files: list[Path], flags: list[str]) -> bool:
 def main() -> int:
     own_headers = [f"-I{ROOT / 'include'}", f"-I{ROOT / 'src'}"]
     binding_flags = [*own_headers, *_build.compile_flags()]
-    jobs = [([_build.SOURCES / f"{name}.cpp" for name in unit], binding_flags) for unit in _build.unit_files().values()]
-    jobs += [([file], ["-std=c++20", *own_headers]) for file in sorted(ROOT.glob("src/*.cpp"))]
+    jobs = [([ROOT / f"src/torch/{name}.cpp" for name in unit], binding_flags) for _, unit in _build.UNITS.values()]
+    jobs += [([file], ["-std=c++20", *own_headers]) for file in ROOT.glob("src/**/*.cpp") if file.parent.name != "torch"]
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         return 0 if all(list(pool.map(lambda job: is_clean(*job), jobs))) else 1
 

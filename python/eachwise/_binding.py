@@ -5,10 +5,8 @@ import ctypes
 import importlib.util
 import os
 import threading
-from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
-from typing import Any
 
 import torch
 
@@ -18,17 +16,6 @@ from ._paths import cache_folder, native_folder, nvrtc_paths
 MOST_ITEMS = 1_000_000
 """In a list, as in plan/job.hpp."""
 
-
-class _Operations(dict[str, Callable[..., Any]]):
-    def __missing__(self, name: str) -> Callable[..., Any]:
-        load()
-        if name not in self:
-            raise KeyError(name)
-        return self[name]
-
-
-operations = _Operations()
-"""The binding's list operations by name. Looking one up loads the binding."""
 
 loaded: ModuleType | None = None
 _loading = threading.Lock()
@@ -67,7 +54,10 @@ def _open_binding() -> ModuleType:
 def _module_in(path: Path) -> ModuleType:
     spec = importlib.util.spec_from_file_location("_eachwise_binding", path)
     assert spec is not None
-    return importlib.util.module_from_spec(spec)
+    assert spec.loader is not None
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
 
 
 def _import_binding() -> ModuleType:
@@ -82,5 +72,5 @@ def _import_binding() -> ModuleType:
             "eachwise: this Python's C++ library is older than the compiler's: install a newer one "
             "(`conda install -c conda-forge libstdcxx-ng`), or build with an older g++"
         ) from problem
-    operations.update(module.start(str(cache_folder("kernels") or ""), nvrtc_paths(), torch.version.hip is None))
+    module.start(str(cache_folder("kernels") or ""), nvrtc_paths(), torch.version.hip is None)
     return module

@@ -20,26 +20,20 @@ import torch
 
 from ._paths import cache_folder, native_folder
 
-SOURCES = Path(__file__).parent / "_torch"
 TORCH = Path(torch.__file__).parent
 OLDEST_TORCH = (2, 11)
 
 # Parsing torch's headers takes most of the time, so files that need the same ones are compiled as one.
 UNITS = {
-    "python": ("-O1", ["module", "per_tensor", "python_arguments", "python_function"]),
+    "python": ("-O1", ["gather_step", "module", "python_arguments", "python_procedure", "tracing"]),
+    "calls": ("-O2", ["call", "device_context", "item_reader", "refusals"]),
     "dispatcher": ("-O1", ["dispatcher"]),
-    "calls": ("-O2", ["call", "device_context", "group", "item_reader", "refusals"]),
-    "tables": ("-O0", ["foreach_table", "formula", "operation", "training_table"]),
 }
 
 
-def unit_files() -> dict[str, list[str]]:
-    """The files of each unit. One that UNITS does not name joins the unit whose headers it needs."""
-    files = {unit: list(names) for unit, (_, names) in UNITS.items()}
-    for path in sorted(SOURCES.glob("*.cpp")):
-        if not any(path.stem in names for names in files.values()):
-            files["python" if '"python_objects.hpp"' in path.read_text() else "calls"].append(path.stem)
-    return files
+def sources() -> Path:
+    """The library's headers, with the binding's source in torch/."""
+    return native_folder() / "src"
 
 
 def find_compiler() -> list[str]:
@@ -63,7 +57,7 @@ def compile_flags() -> list[str]:
         "-fvisibility=hidden",
         "-DNDEBUG",
         f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}",
-        *(f"-I{folder}" for folder in (SOURCES, native_folder() / "include", native_folder() / "engine")),
+        *(f"-I{folder}" for folder in (sources(), native_folder() / "include")),
         *(f"-isystem{root / folder}" for root in roots for folder in ("include", "include/torch/csrc/api/include")),
         f"-isystem{python_headers}",
     ]
@@ -86,8 +80,8 @@ def _compile(folder: Path) -> Path:
     flags = [*compile_flags(), *openmp]
 
     def compile_unit(unit: str) -> str:
-        level = UNITS[unit][0]
-        source = "".join(f'#include "{name}.cpp"\n' for name in unit_files()[unit])
+        level, names = UNITS[unit]
+        source = "".join(f'#include "torch/{name}.cpp"\n' for name in names)
         _run([*compiler, *flags, level, "-pipe", "-x", "c++", "-c", "-", "-o", str(folder / f"{unit}.o")], source)
         return str(folder / f"{unit}.o")
 
@@ -104,14 +98,8 @@ def _compile(folder: Path) -> Path:
 
 def cache_key() -> str:
     """Of all that the binding's code depends on, and of no path, so that a cache can be copied into an image."""
-    native = native_folder()
-    headers = [
-        *native.glob("engine/*"),
-        *native.glob("include/eachwise/plan/*"),
-        *native.glob("include/eachwise/device/**/*.hpp"),
-    ]
     digest = hashlib.sha256(f"{torch.version.git_version} {UNITS}".encode())
-    for path in sorted([*SOURCES.glob("*.?pp"), *headers], key=lambda path: path.name):
+    for path in [*sorted(sources().rglob("*.?pp")), *sorted((native_folder() / "include").rglob("*.hpp"))]:
         digest.update(path.read_bytes())
     return f"torch-{torch.__version__}-{sysconfig.get_config_var('SOABI')}-{digest.hexdigest()[:16]}"
 

@@ -1,12 +1,104 @@
 """What eachwise needs of PyTorch's private names."""
 
+import contextlib
 import ctypes
 import inspect
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C._dynamo.eval_frame import get_eval_frame_callback as dynamo_callback
+from torch._compile import _disable_dynamo
+from torch.nn.utils import clip_grad
+from torch.optim import optimizer as stock_optimizer
+
+__all__ = ["dynamo_callback"]
+
+disable_dynamo: Callable[..., Any] = _disable_dynamo
+no_autocast: Any = torch._C._DisableAutocast
+is_in_transform = torch._C._are_functorch_transforms_active
+push_dispatch_mode: Callable[[Any], None] = torch._C._push_on_torch_dispatch_stack
+stock_total_norm: Callable[..., Tensor] = clip_grad._get_total_norm
+stock_clip_with_norm = clip_grad._clip_grads_with_norm_
+CLIPPING_NAMES = {"get_total_norm": "_get_total_norm", "clip_grads_with_norm_": "_clip_grads_with_norm_"}
+"""What functions of torch.nn.utils are called in the module that defines them."""
+
+
+def powsum(x: Tensor, ord: float, dtype: torch.dtype | None) -> Tensor:
+    result: Tensor = torch.linalg._powsum(x, ord, dtype=dtype)
+    return result
+
+
+def pop_dispatch_mode() -> None:
+    torch._C._pop_torch_dispatch_stack(None)
+
+
+def dispatch_modes() -> list[Any]:
+    return [torch._C._get_dispatch_stack_at(index) for index in range(torch._C._len_torch_dispatch_stack())]
+
+
+@contextlib.contextmanager
+def unobserved() -> Iterator[None]:
+    """For ops on samples, which no mode should see."""
+    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch(), no_autocast():  # type: ignore[attr-defined]
+        yield
+
+
+def storage_id(tensor: Tensor) -> int:
+    """The same for all views of a tensor."""
+    return int(torch._C._storage_id(tensor)) if torch._C._has_storage(tensor) else id(tensor)  # type: ignore[attr-defined]
+
+
+def written_arguments(operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+    declared = enumerate(operator._schema.arguments if operator._schema.is_mutable else ())
+    return [args[at] if at < len(args) else kwargs.get(each.name) for at, each in declared if each.is_write]
+
+
+def is_step_observed(optimizer: Any) -> bool:
+    return bool(
+        optimizer._optimizer_step_pre_hooks
+        or optimizer._optimizer_step_post_hooks
+        or stock_optimizer._global_optimizer_pre_hooks
+        or stock_optimizer._global_optimizer_post_hooks
+        or torch._C._autograd._profiler_enabled()
+    )
+
+
+def forbids_graph_breaks() -> bool:
+    from torch._dynamo.symbolic_convert import InstructionTranslator
+
+    return bool(InstructionTranslator.current_tx().one_graph)
+
+
+# What torch.compiler.assume_constant_result does, without the seconds that importing Dynamo takes.
+forbids_graph_breaks._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
+def local_shards(operand: Any) -> Any:
+    """A DTensor, or each in a tuple, as its local shard; all else as it is."""
+    if type(operand) is tuple:
+        return tuple(map(getattr, operand, itertools.repeat("_local_tensor"), operand))
+    return getattr(operand, "_local_tensor", operand)
+
+
+def specs_of(tensors: Sequence[Tensor]) -> list[Any]:
+    """Each DTensor's mesh, placements, shape and stride, as attributes of a hashable object; None for other tensors."""
+    return list(map(getattr, tensors, itertools.repeat("_spec"), itertools.repeat(None)))
+
+
+def shard_corner(spec: Any) -> Sequence[int]:
+    from torch.distributed.tensor._utils import compute_local_shape_and_global_offset
+
+    return compute_local_shape_and_global_offset(spec.shape, spec.mesh, spec.placements)[1]
+
+
+def composed_modules() -> list[torch.nn.Module]:
+    """Those that `fully_shard` and its like have been applied to."""
+    from torch.distributed._composable_state import _module_state_mapping
+
+    return list(_module_state_mapping)
 
 
 def _distributed_call(function: str) -> Mapping[str, Any] | None:

@@ -9,26 +9,15 @@ from typing import Any
 import torch
 from torch.nn.utils import clip_grad
 
-from . import _binding, _clip, _compat
+from . import _binding, _clip, _compat, _lists
 
-# Each of ours, and the names that PyTorch has its own under.
-_CLIPPING: list[tuple[Callable[..., Any], str, str]] = [
-    (_clip.clip_grad_norm_, "clip_grad_norm_", "clip_grad_norm_"),
-    (_clip.clip_grad_value_, "clip_grad_value_", "clip_grad_value_"),
-    (_clip.get_total_norm, "get_total_norm", "_get_total_norm"),
-    (_clip.clip_grads_with_norm_, "clip_grads_with_norm_", "_clip_grads_with_norm_"),
-]
+_CLIPPING = (_clip.clip_grad_norm_, _clip.clip_grad_value_, _clip.get_total_norm, _clip.clip_grads_with_norm_)
 
 _lock = threading.RLock()
 _undo: contextlib.ExitStack | None = None
-_serving = False
 
 serve_cpu = False
 """Tests set this, to take the same path on CPU tensors."""
-
-
-def serves_dispatcher() -> bool:
-    return _serving
 
 
 def _switch(ours: Callable[..., Any], stock: Callable[..., Any]) -> Callable[..., Any]:
@@ -36,7 +25,7 @@ def _switch(ours: Callable[..., Any], stock: Callable[..., Any]) -> Callable[...
 
     @functools.wraps(stock)
     def either(*args: Any, **kwargs: Any) -> Any:
-        return (stock if torch.compiler.is_compiling() or not _serving else ours)(*args, **kwargs)
+        return (stock if torch.compiler.is_compiling() or not _lists.serves_dispatcher else ours)(*args, **kwargs)
 
     return either
 
@@ -46,28 +35,29 @@ def enable() -> None:
 
     It applies to the whole process; call it while no other thread is running PyTorch ops.
     """
-    global _undo, _serving
+    global _undo
     with _lock, contextlib.ExitStack() as undo:
         if _undo is not None:
             return
         has_work = serve_cpu or _compat.may_have_gpu()
         if has_work:
-            _binding.load().enable(serve_cpu)
+            _binding.load().enable(_lists.overloads(), serve_cpu)
             undo.callback(_binding.load().disable)
-        for ours, public_name, inner_name in _CLIPPING:
+        for ours in _CLIPPING:
+            public_name, inner_name = ours.__name__, _compat.CLIPPING_NAMES.get(ours.__name__, ours.__name__)
             either = _switch(ours, getattr(clip_grad, inner_name))
             for module, name in ((torch.nn.utils, public_name), (clip_grad, inner_name)):
                 undo.callback(setattr, module, name, getattr(module, name))
                 setattr(module, name, either)
-        _undo, _serving = undo.pop_all(), has_work
+        _undo, _lists.serves_dispatcher = undo.pop_all(), has_work
 
 
 def disable() -> None:
     """Undoes `enable()`, however often that was called."""
-    global _undo, _serving
+    global _undo
     with _lock:
         if _undo is not None:
-            undo, _undo, _serving = _undo, None, False
+            undo, _undo, _lists.serves_dispatcher = _undo, None, False
             undo.close()
 
 

@@ -5,7 +5,7 @@ from typing import Any as _Any
 
 import torch as _torch
 
-from ._binding import operations as _operations
+from ._lists import operations as _operations
 
 _IN_BOTH_FORMS = """
     abs acos add addcdiv addcmul asin atan ceil clamp_max clamp_min cos cosh div erf erfc exp expm1 floor frac lerp
@@ -23,7 +23,7 @@ def _function(name: str) -> _Callable[..., _Any]:
     is_compiling = _torch.compiler.is_compiling
 
     def function(*args: _Any, **kwargs: _Any) -> _Any:
-        return (stock if is_compiling() else _operations[name])(*args, **kwargs)
+        return stock(*args, **kwargs) if is_compiling() else _operations[name](args, kwargs)
 
     function.__name__ = function.__qualname__ = name
     function.__doc__ = f"`torch._foreach_{name}`, on eachwise: what a loop of the per-tensor op over the items gives."

@@ -19,7 +19,7 @@ def started(function, *args, **variables):
     """A process that prints what a test module's function returns. Neither it nor its children outlast the block."""
     code = f"""
 import sys
-sys.path.insert(0, {str(Path(__file__).parent)!r})
+sys.path[:0] = {[str(Path(__file__).parent), str(Path(sys.modules[function.__module__].__file__).parent)]!r}
 from {function.__module__} import {function.__name__} as function
 print(repr(function(*{args!r})))
 """

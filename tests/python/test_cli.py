@@ -101,7 +101,7 @@ def test_every_case_of_the_benchmark_passes_its_check(device, suite):
 
 
 def test_the_benchmark_refuses_to_time_a_wrong_result(monkeypatch):
-    monkeypatch.setitem(ew._binding.operations, "add_", ew._binding.operations["sub_"])
+    monkeypatch.setitem(ew._lists.operations, "add_", ew._lists.operations["sub_"])
     workload = workloads.Workload("one_small", torch.float32, torch.device("cpu"))
     with pytest.raises(AssertionError, match="not close"):
         rows.measure("add_", list_cases.CASES["add_"], workload, ceiling=1.0, slow_peers=False)

@@ -17,8 +17,12 @@ LAYERS = {
     "include/eachwise/device": "cmath",
     "include/eachwise/plan": STANDARD,
     "include/eachwise": f"{STANDARD}|{CUDA}",
-    "src": rf"{STANDARD}|dlfcn\.h|unistd\.h",
-    "python/eachwise/_torch": f"{STANDARD}|{TORCH}",
+    "src/graph": STANDARD,
+    "src": STANDARD,
+    "src/gpu": rf"{STANDARD}|dlfcn\.h|unistd\.h",
+    "src/cpu": STANDARD,
+    "src/call": STANDARD,
+    "src/torch": f"{STANDARD}|{TORCH}",
 }
 # The C++ calls need the CUDA toolkit, which the Python package must do without.
 CALLS = "include/eachwise"
@@ -26,7 +30,7 @@ SEARCHED = [ROOT / "include", ROOT / "src"]
 
 
 def layer_of(path):
-    return next((layer for layer in LAYERS if path.is_relative_to(ROOT / layer)), None)
+    return max((layer for layer in LAYERS if path.is_relative_to(ROOT / layer)), key=len, default=None)
 
 
 def forbidden_includes(path, text):
@@ -71,11 +75,13 @@ def test_imports():
         ("include/eachwise/device", "../plan/error.hpp"),
         ("include/eachwise/plan", "cuda_runtime.h"),
         ("include/eachwise/plan", "../eachwise.cuh"),
-        ("include/eachwise", "program.hpp"),
+        ("include/eachwise", "backend.hpp"),
+        ("src/graph", "backend.hpp"),
+        ("src/gpu", "call/program.hpp"),
         ("src", "eachwise/eachwise.cuh"),
-        ("src", "nvrtc.h"),
-        ("src", "c10/core/Scalar.h"),
-        ("python/eachwise/_torch", "cuda_runtime.h"),
+        ("src/gpu", "nvrtc.h"),
+        ("src/call", "c10/core/Scalar.h"),
+        ("src/torch", "cuda_runtime.h"),
     ],
 )
 def test_a_wrong_include_is_found(layer, name):

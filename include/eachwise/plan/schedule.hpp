@@ -83,7 +83,7 @@ class schedule {
         if (table.tiles == 0) continue;
         table.tiles_before = tiles_before;
         table.flags = flags_for(follows && may_overlap);
-        start(kernels, table, writer.size_class());
+        start(kernels, table, writer.size_class(), first - table.items);
         tiles_before += table.tiles;
         follows = true;
       }
@@ -99,20 +99,20 @@ class schedule {
     table.header.tiles = entries_[0].tiles;
     table.header.items = 1;
     write_single(table, work_, entries_[0]);
-    start(kernels, table.header, 0);
+    start(kernels, table.header, 0, 0);
   }
 
   /// A reduction's items, each with the number of its partial results.
   [[nodiscard]] std::span<const table_entry> entries() const { return entries_; }
 
  private:
-  void start(launcher& kernels, table_header& table, int size_class) const {
+  void start(launcher& kernels, table_header& table, int size_class, std::size_t first_entry) const {
     table.steps = steps_;
     table.first_releasing_tile = releases_ ? first_to_release(table.tiles, size_class) : ~u32{0};
     table.prefetching_tiles = (table.flags & overlaps_last) != 0 ? 0 : prefetching_tiles_;
     const u32 warps = reduces_ ? table.tiles * (threads_ / 32) : table.tiles;
     const u32 rows = reduces_ ? rows_for(threads_, table.tiles, size_class) : 1;
-    kernels.start({variant_, size_class, &table, tile_, warps, threads_ * rows, chosen_.dependent_launch, rows});
+    kernels.start({variant_, size_class, &table, tile_, warps, threads_ * rows, chosen_.dependent_launch, rows, first_entry});
   }
 
   /// The next kernel starts once every block has released it or ended, so only the last wave needs to release. Between
@@ -207,15 +207,15 @@ inline void launch_items(launcher& kernels, const job& work, std::span<const tab
   format.over_items = true;
   table_writer writer(work, format);
   u32 tiles_before = 0;
-  for (bool follows = false; !entries.empty(); follows = true) {
+  for (std::size_t first = 0; !entries.empty(); first += writer.table().items) {
     entries = entries.subspan(writer.write(entries));
     table_header& table = writer.table();
     table.tiles_before = tiles_before;
     // These kernels are too short to hide the start of the next one, unless it may begin during their wait.
-    table.flags = flags_for(follows && dependent) | (entries.empty() ? u32{releases_at_once} : 0);
+    table.flags = flags_for(first != 0 && dependent) | (entries.empty() ? u32{releases_at_once} : 0);
     tiles_before += table.tiles;
     const u32 rows = rows_for(threads, table.items, writer.size_class());
-    kernels.start({{}, writer.size_class(), &table, {}, table.items * (threads / 32), threads * rows, dependent, rows});
+    kernels.start({{}, writer.size_class(), &table, {}, table.items * (threads / 32), threads * rows, dependent, rows, first});
   }
 }
 

@@ -36,6 +36,15 @@ struct table_format {
   bool over_items = false;  ///< for `item_kernel`, which reads neither extents nor hints
 };
 
+inline void copy_source(u8* to, const operand& from, std::size_t item) {
+  // A constant length makes the common case, a pointer, one move.
+  if (from.source_bytes == 8) {
+    std::memcpy(to, from.source(item), 8);
+  } else {
+    std::memcpy(to, from.source(item), from.source_bytes);
+  }
+}
+
 /// Writes the item in the layout of a table of single_table_bytes.
 template <int Bytes>
 void write_single(tile_table<Bytes>& table, const job& work, const table_entry& entry) {
@@ -172,14 +181,7 @@ class table_writer {
         shared_at += round_up(each.source_bytes, 8);
       } else {
         put(column_at, column{static_cast<u16>(field_at), static_cast<u16>(stride)});
-        for (std::size_t i = 0; i < entries.size(); ++i) {
-          // A constant length makes the common case, a pointer, one move.
-          if (each.source_bytes == 8) {
-            std::memcpy(at(field_at + i * stride), each.source(entries[i].item), 8);
-          } else {
-            std::memcpy(at(field_at + i * stride), each.source(entries[i].item), each.source_bytes);
-          }
-        }
+        for (std::size_t i = 0; i < entries.size(); ++i) copy_source(at(field_at + i * stride), each, entries[i].item);
         field_at += round_up(each.source_bytes, 8);
       }
     }

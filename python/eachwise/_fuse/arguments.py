@@ -11,33 +11,17 @@ import torch
 from torch import Tensor
 
 from .._binding import MOST_ITEMS
-from .per_item import plain_number
+from .._trace.parts import Arguments
+from .._trace.per_item import holds_tensors, plain_number
 
 _AS_THEY_ARE = (float, int, bool, type(None), str)
 _NEVER_LISTS = (Tensor, Mapping, str, bytes, enum.Enum)
-
-Arguments = dict[int | str, Any]
-"""By position or keyword. A list holds a tensor or a number for each item."""
 
 
 def is_list(value: Any) -> bool:
     if isinstance(value, torch.nn.Module):
         return isinstance(value, torch.nn.ParameterList)
     return isinstance(value, Iterable) and not isinstance(value, _NEVER_LISTS) and getattr(value, "ndim", 1) > 0
-
-
-def holds_tensors(value: Any) -> bool:
-    return type(value) is list and isinstance(value[0], Tensor)
-
-
-def of_item(values: Iterable[Any], item: int) -> list[Any]:
-    return [value[item] if type(value) is list else value for value in values]
-
-
-def of_items(values: Iterable[Any], items: Sequence[int]) -> list[Any]:
-    """A list that is there twice stays one object."""
-    cut = {id(value): [value[item] for item in items] for value in values if type(value) is list}
-    return [cut.get(id(value), value) for value in values]
 
 
 class Signature:
@@ -57,14 +41,14 @@ class Signature:
         return self._positional[key] if key < len(self._positional) else f"args[{key}]"
 
     def sort(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Arguments, int | None]:
-        """Gives the number of items too; None if there are no lists."""
-        arguments: Arguments = {**dict(enumerate(args)), **kwargs}  # type: ignore[dict-item]
-        lists: dict[int, list[Any]] = {}  # by the given object's id, so that one list given twice stays one
+        """By position or keyword, with a tuple for each list; and the number of items, or None without lists."""
+        arguments: Arguments = {**dict(enumerate(args)), **kwargs}
+        lists: dict[int, tuple[Any, ...]] = {}  # by the given object's id, since an iterator may be given twice
         leader = None
         for key, value in arguments.items():
             if type(value) in _AS_THEY_ARE:
                 continue
-            if type(value) is not list and not is_list(value):
+            if type(value) is Tensor or (type(value) is not list and not is_list(value)):
                 arguments[key] = plain_number(value) if type(value).__module__ == "numpy" else value
                 continue
             if id(value) not in lists:
@@ -86,13 +70,13 @@ class Signature:
                     place = f"{self.name_of(key)}[{position}]"
                     raise TypeError(f"{self.name}: {place} must be a tensor, not {type(each).__name__}") from None
 
-    def _listed(self, key: int | str, given: Iterable[Any]) -> list[Any]:
-        listed = given if type(given) is list else list(itertools.islice(given, MOST_ITEMS + 1))
+    def _listed(self, key: int | str, given: Iterable[Any]) -> tuple[Any, ...]:
+        listed = tuple(given if type(given) is list else itertools.islice(given, MOST_ITEMS + 1))
         if not 0 < len(listed) <= MOST_ITEMS:
             raise RuntimeError(f"{self.name}: {self.name_of(key)} must have from 1 to {MOST_ITEMS:,} items")
         if isinstance(listed[0], Tensor) or {float, int}.issuperset(map(type, listed)):
             return listed  # the binding checks the rest of the tensors
-        numbers = list(map(plain_number, listed))
+        numbers = tuple(map(plain_number, listed))
         for position, value in enumerate(numbers):
             if not isinstance(value, (int, float, complex)):
                 culprit = 0 if isinstance(value, Tensor) else position

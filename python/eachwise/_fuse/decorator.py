@@ -7,11 +7,11 @@ from collections.abc import Callable
 from typing import Any, overload
 
 import torch
-from torch._compile import _disable_dynamo
 
+from .. import _compat
+from .._trace.stand_in import StandIn
 from .call import Fused
-from .dynamo import forbids_graph_breaks, loop
-from .stand_in import StandIn
+from .dynamo import loop
 
 
 @overload
@@ -29,14 +29,15 @@ def fuse(function: Callable[..., Any] | None = None, /, *, packed: bool = False)
     if not callable(function):
         raise TypeError(f"fuse: function must be callable, not {type(function).__name__}")
     plain, fused = function, Fused(function, packed)
-    outside_dynamo = _disable_dynamo(lambda args, kwargs: fused(args, kwargs))
+    outside_dynamo = _compat.disable_dynamo(lambda args, kwargs: fused(args, kwargs))
 
     @functools.wraps(function, updated=("__dict__",) if inspect.isroutine(function) else ())
     def call(*args: Any, **kwargs: Any) -> Any:
         if torch.compiler.is_dynamo_compiling():
-            return loop(plain, args, kwargs) if forbids_graph_breaks() else outside_dynamo(args, kwargs)
-        if StandIn in map(type, (*args, *kwargs.values())):
-            return plain(*args, **kwargs)  # inside another fused function, it becomes part of that
+            return loop(plain, args, kwargs) if _compat.forbids_graph_breaks() else outside_dynamo(args, kwargs)
+        for arg in (*args, *kwargs.values()):
+            if type(arg) is StandIn:
+                return plain(*args, **kwargs)  # inside another fused function, it becomes part of that
         return (outside_dynamo if "torch._dynamo" in sys.modules else fused)(args, kwargs)
 
     call._is_fused = True  # type: ignore[attr-defined]

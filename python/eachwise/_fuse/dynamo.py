@@ -5,24 +5,15 @@ from typing import Any
 
 import torch
 
-from .arguments import is_list, of_item
+from .._trace.per_item import of_item
+from .arguments import is_list
 from .results import leaves, rebuilt
-
-
-def forbids_graph_breaks() -> bool:
-    from torch._dynamo.symbolic_convert import InstructionTranslator
-
-    return bool(InstructionTranslator.current_tx().one_graph)
-
-
-# What torch.compiler.assume_constant_result does, without the seconds that importing Dynamo takes.
-forbids_graph_breaks._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 def loop(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """The definition of a fused call, for torch.compile to trace when it may not leave its graph."""
-    values = [list(value) if is_list(value) else value for value in (*args, *kwargs.values())]
-    lists = [value for value in values if type(value) is list]
+    values = [tuple(value) if is_list(value) else value for value in (*args, *kwargs.values())]
+    lists = [value for value in values if type(value) is tuple]
     if not lists:
         return function(*args, **kwargs)
     if any(len(each) != len(lists[0]) for each in lists):

@@ -6,12 +6,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .arguments import holds_tensors
-from .parts import Part
-from .refusal import refuse
+from .._trace.parts import Part
+from .._trace.per_item import holds_tensors
 
 
 def leaves(returned: Any) -> list[Any]:
+    if isinstance(returned, Tensor):
+        return [returned]
     if isinstance(returned, dict):
         returned = list(returned.values())
     if isinstance(returned, (tuple, list)):
@@ -21,26 +22,28 @@ def leaves(returned: Any) -> list[Any]:
 
 def rebuilt(returned: Any, results: Iterator[Any]) -> Any:
     """`returned`, with `results` in place of its leaves."""
+    if isinstance(returned, Tensor):
+        return next(results)
     if isinstance(returned, dict):
         return {key: rebuilt(part, results) for key, part in returned.items()}
     if isinstance(returned, (tuple, list)):
         return getattr(type(returned), "_make", type(returned))([rebuilt(part, results) for part in returned])
-    return None if returned is None else next(results)
+    return None
 
 
 def check_alike(name: str, parts: Sequence[Part]) -> None:
-    structures = [rebuilt(part.returned, iter(range(len(part.plan.reduced)))) for part in parts]
+    structures = [rebuilt(part.returned, iter(range(len(part.procedure.reduced)))) for part in parts]
     if any(structure != structures[0] for structure in structures):
-        refuse(f"{name}: a result whose structure differs between items", "return the same fields for all of them")
+        raise TypeError(f"{name}: the result's structure differs between items: return the same fields for all of them")
 
 
 def _is_reduction(part: Part, index: int, result: Any) -> bool:
     if isinstance(result, Tensor):
         return True
-    if not part.plan.reduced[index]:
+    if not part.procedure.reduced[index]:
         return False
     # To a trace, a list of 0-d tensors is like any other list, so only the shapes tell.
-    return not part.plan.spread[index] or (
+    return not part.procedure.spread[index] or (
         not any(map(Tensor.dim, result))
         and any(any(map(Tensor.dim, given)) for given in part.inputs if holds_tensors(given))
     )

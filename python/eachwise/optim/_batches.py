@@ -3,6 +3,7 @@
 Nothing here runs Python code for each tensor: the binding, `map` and `itertools` do the loops.
 """
 
+import functools
 import itertools
 import operator
 from collections.abc import Iterator, Sequence
@@ -11,17 +12,91 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .. import _binding
-from .._loaded import dtensor_class
-from ._runs import MOMENT, Run, is_elementwise
-from ._state import settle
+from .. import _binding, _compat
+from .._distributed import dtensor_class
+from ._options import Group, Reads, checked_operand, feature_operands
+from ._slots import AVERAGE, STEP, settle
 
 _IS_COMPLEX = operator.attrgetter("dtype.is_complex")
 
+MOMENT = "state."
+"""The start of an operand's name for a tensor of the rule's state."""
+
+
+def _is_elementwise(operand: str) -> bool:
+    return operand in ("param", "grad", AVERAGE) or operand.startswith(MOMENT)
+
+
+@functools.lru_cache(maxsize=256)
+def _names(has_average: bool, *moments: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """In a parameter's state, and as operands."""
+    average = (AVERAGE,) if has_average else ()
+    return (STEP, *moments, *average), ("param", "grad", STEP, *(MOMENT + name for name in moments), *average)
+
+
+class Run:
+    """Groups that differ only in numbers, and so share their launches."""
+
+    __slots__ = ("_lists", "_numbers", "firsts", "group", "measures", "parameters", "state_names", "switches")
+
+    def __init__(self, optimizer: Any, reads: Reads | None, index: int, group: Group, first: int) -> None:
+        numbers = feature_operands(index, group)
+        self.switches: tuple[bool, ...] = ()
+        if reads is not None:
+            reads.add_operands(index, group, numbers)
+            self.switches = tuple(map(bool, map(group.__getitem__, reads.switches)))
+        elif group.get("lr") is not None:
+            checked_operand(index, "lr", group["lr"])
+        self.group = group  # the first
+        self.state_names, self._lists = _names("ema_decay" in numbers, *optimizer.initial_state(group))
+        self.measures = group["max_grad_norm"] is not None or bool(group["skip_nonfinite"])
+        self.parameters = [group["params"]]
+        self.firsts = [first] if "seed" in numbers else None  # each group's position among all parameters
+        self._numbers = [numbers]
+
+    def kind(self) -> tuple[Any, ...]:
+        numbers = self._numbers[0]
+        tensors = [type(each) is float or type(each) is int or id(each) for each in numbers.values()]
+        return self.state_names, self.switches, self.measures, self.group["skip_nonfinite"], *numbers, *tensors
+
+    def join(self, other: "Run") -> None:
+        self.parameters += other.parameters
+        self._numbers += other._numbers
+        if self.firsts and other.firsts:
+            self.firsts += other.firsts
+
+    def operands(self, columns: Sequence[Any], counts: list[int], positions: Sequence[int]) -> dict[str, Any]:
+        """From what the binding gathered. A number is a tuple with one for each parameter where the groups differ."""
+        operands = dict(zip(self._lists, columns, strict=False))
+        operands.update(self._numbers[0])
+        for name, first in self._numbers[0].items() if len(counts) > 1 else ():
+            values = [each[name] for each in self._numbers]
+            if not isinstance(first, Tensor) and values.count(first) < len(values):
+                operands[name] = tuple(itertools.chain.from_iterable(map(itertools.repeat, values, counts)))
+        if self.firsts:
+            operands["position"], operands["offset"] = positions, 0
+        return operands
+
+
+def runs_of(optimizer: Any, reads: Reads | None) -> list[Run]:
+    runs, first = [], 0
+    for index, group in enumerate(optimizer.param_groups):
+        runs.append(Run(optimizer, reads, index, group, first))
+        first += len(group["params"])
+    if reads is None or len(runs) == 1:  # a user's rule may read anything in its group
+        return runs
+    joined: dict[Any, Run] = {}
+    for run in runs:
+        if (leader := joined.setdefault(run.kind(), run)) is not run:
+            leader.join(run)
+    return list(joined.values())
+
 
 class Batch(NamedTuple):
+    """A run's parameters on one device, with one sharding."""
+
     run: Run
-    operands: dict[str, Any]  # each a list with an entry for each parameter, or one value for all
+    operands: dict[str, Any]  # each a tuple with an entry for each parameter, or one value for all
     device: torch.device
     layout: Any = None  # the mesh and placements of DTensors
 
@@ -30,28 +105,28 @@ def _each(values: Sequence[Any], name: str) -> list[Any]:
     return list(map(getattr, values, itertools.repeat(name), itertools.repeat(None)))
 
 
-def _layouts(tensors: list[Tensor]) -> list[tuple[Any, Any]]:
-    specs = _each(tensors, "_spec") if dtensor_class() else [None] * len(tensors)
+def _layouts(tensors: Sequence[Tensor]) -> list[tuple[Any, Any]]:
+    specs = _compat.specs_of(tensors) if dtensor_class() else [None] * len(tensors)
     return list(zip(_each(specs, "mesh"), _each(specs, "placements"), strict=True))
 
 
 def _align_shards(operands: dict[str, Any], layout: Any) -> None:
-    from .. import _dtensor
+    from .._distributed import dtensor
 
     params = operands["param"]
-    for name in [name for name in operands if name != "param" and is_elementwise(name)]:
+    for name in [name for name in operands if name != "param" and _is_elementwise(name)]:
         if _layouts(operands[name]).count(layout) == len(params):
             continue
         if name != "grad":
             raise RuntimeError(f"the state {name.removeprefix(MOMENT)!r} of a DTensor is not sharded as that is")
-        operands[name] = list(map(_dtensor.placed_like, operands[name], params))  # completes a pending sum
+        operands[name] = tuple(map(dtensor.placed_like, operands[name], params))  # completes a pending sum
     if "offset" in operands:
-        operands["offset"] = list(map(_dtensor.first_element, _each(params, "_spec")))
+        operands["offset"] = tuple(map(dtensor.first_element, _compat.specs_of(params)))
 
 
 def _alike(run: Run, operands: dict[str, Any]) -> Iterator[Batch]:
     """Splits by device and sharding, and makes complex tensors real ones, as torch.optim does."""
-    params = operands["param"]
+    params, operands["grad"] = operands["param"], tuple(operands["grad"])
     labels = list(zip(_each(params, "device"), map(_IS_COMPLEX, params), _layouts(params), strict=True))
     while labels:
         device, is_complex, layout = label = labels[0]
@@ -59,7 +134,7 @@ def _alike(run: Run, operands: dict[str, Any]) -> Iterator[Batch]:
         left = list(map(operator.not_, taken))
         part, operands = (
             {
-                name: list(itertools.compress(each, rows)) if type(each) is list else each
+                name: tuple(itertools.compress(each, rows)) if type(each) is tuple else each
                 for name, each in operands.items()
             }
             for rows in (taken, left)
@@ -69,8 +144,8 @@ def _alike(run: Run, operands: dict[str, Any]) -> Iterator[Batch]:
             if layout[0] is not None:
                 _align_shards(part, layout)
             for name in part if is_complex else ():
-                if is_elementwise(name):
-                    part[name] = list(map(torch.view_as_real, map(Tensor.resolve_conj, part[name])))
+                if _is_elementwise(name):
+                    part[name] = tuple(map(torch.view_as_real, map(Tensor.resolve_conj, part[name])))
         yield Batch(run, part, device, None if layout[0] is None else layout)
 
 

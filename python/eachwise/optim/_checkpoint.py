@@ -12,11 +12,11 @@ from torch import Tensor
 from torch.optim.optimizer import StateDict
 
 from .. import _compat
-from .._fuse.per_item import plain_number
-from .._loaded import is_dtensor, shards_of
+from .._distributed import is_dtensor, shards_of
+from .._trace.per_item import plain_number
 from . import _doubts
 from ._options import RULE_KEY, Group
-from ._state import (
+from ._slots import (
     AVERAGE,
     STEP,
     average_dtype,
@@ -90,9 +90,9 @@ def _is_blank(value: Any) -> bool:
         return isinstance(value, str) and value == _BLANK
     is_nan = shards_of(value).isnan().all()
     if is_dtensor(value):
-        from .. import _dtensor
+        from .._distributed import dtensor
 
-        return value.numel() > 0 and _dtensor.holds_on_all_shards(is_nan, value)
+        return value.numel() > 0 and dtensor.holds_on_all_shards(is_nan, value)
     return value.numel() > 0 and bool(is_nan)
 
 

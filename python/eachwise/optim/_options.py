@@ -3,7 +3,7 @@
 import math
 import numbers
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypedDict
+from typing import Any, NamedTuple, TypedDict
 
 import torch
 from torch import Tensor
@@ -110,3 +110,26 @@ def feature_operands(index: int, group: Group) -> dict[str, Any]:
         # Neighbouring seeds must not give the streams of neighbouring steps.
         operands["seed"] = (int(group["rounding_seed"]) * 0x9E3779B97F4A7C15 >> 32) & 0xFFFFFFFF
     return operands
+
+
+class Reads(NamedTuple):
+    """All the options that a rule reads."""
+
+    numbers: tuple[str, ...]  # which it gets as 0-d tensors, so that its trace holds for any value
+    switches: tuple[str, ...]
+
+    def add_operands(self, index: int, group: Group, operands: dict[str, Any]) -> None:
+        for name in self.numbers:
+            value = group[name]
+            if name == "betas":
+                operands["beta1"] = checked_operand(index, name, value[0])
+                operands["beta2"] = checked_operand(index, name, value[1])
+            else:
+                is_usual = type(value) is float and 0 <= value <= 1
+                operands[name] = value if is_usual else checked_operand(index, name, value)
+
+    def options(self, group: Group, operands: Mapping[str, Any]) -> Group:
+        """What the rule sees in place of its group."""
+        numbers = {name: operands[name] for name in self.numbers if name != "betas"}
+        betas = {"betas": (operands["beta1"], operands["beta2"])} if "betas" in self.numbers else {}
+        return numbers | betas | {name: group[name] for name in self.switches}

@@ -13,11 +13,11 @@ from torch import Tensor
 from torch.optim.optimizer import ParamsT, StateDict
 
 from .. import _compat
-from .._loaded import shards_of
-from ._base import Optimizer
+from .._distributed import shards_of
+from ._optimizer import Optimizer
 from ._options import RULE_KEY, Features, FeaturesAndFused, Group, check_numbers
-from ._rule import State, traced_once
-from ._state import STEP, count_for, initial_moment
+from ._slots import STEP, count_for, initial_moment
+from ._update import State, traced_once
 
 Number = float | Tensor
 

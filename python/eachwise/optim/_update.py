@@ -1,105 +1,166 @@
-"""The second pass of a step: traces the rule for a batch, and runs it."""
+"""The second pass of a step: a rule, traced with all that a step does around it, to make one pass over memory."""
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from .._fuse.arguments import holds_tensors
-from .._fuse.parts import Part, trace_in_parts
-from .._fuse.plan import NUMBER_DTYPES, Plan
-from .._fuse.record import MOST_INPUTS, MOST_LISTS
-from .._fuse.refusal import Untraceable
-from .._fuse.stand_in import StandIn
-from .._fuse.tracing import Trace
-from .._loaded import is_dtensor, shards_of
-from ._batches import Batch
-from ._options import as_operand
-from ._plans import StepPlan, plan_for
-from ._rule import Traceable
-from ._runs import Run
-from ._whole_step import whole_step
+from .._distributed.fsdp import refuse_flat_shards
+from .._trace.parts import Part, trace_in_parts
+from .._trace.per_item import holds_tensors
+from .._trace.precision import round_stochastically, widen
+from .._trace.procedure import Form, Procedure, procedure_for
+from .._trace.record import MOST_INPUTS, MOST_LISTS
+from .._trace.stand_in import stand_in_class
+from .._trace.table import trait
+from .._trace.trace import Trace
+from .._trace.watcher import Watcher
+from ._batches import MOMENT, Batch
+from ._options import Group, Reads, as_operand
+from ._slots import AVERAGE, STEP
 
-_traced_once: dict[Any, StepPlan] = {}  # as many as the built-in rules have combinations of switches and features
+State = dict[str, Tensor]
 
+SKIP = "skip"
+"""The operand that calls a step off from the device."""
 
-def _example(operand: Any) -> Any:
-    """What answers a rule's questions about an operand."""
-    if isinstance(operand, Tensor) or holds_tensors(operand):
-        return operand
-    return _number_example(NUMBER_DTYPES[type(operand[0] if type(operand) is list else operand)])
-
-
-@functools.cache
-def _number_example(dtype: torch.dtype) -> Tensor:
-    return torch.ones((), dtype=dtype, device="cpu")
+_CLIP_GUARD = 1e-6  # as in torch.nn.utils.clip_grad_norm_
+_STREAMS_A_STEP = 32  # one for each tensor that a step can store; resumed runs rely on it
+_PLACES_APART = 0x9E3779B1  # the golden section of 2^32, which spreads the parameters' counters most evenly
 
 
-def _trace(rule: Traceable, batch: Batch, operands: dict[Any, Any], items: Sequence[int]) -> Part:
+class Traceable(NamedTuple):
+    name: str
+    function: Callable[[Tensor, Tensor, State, Group], Any]
+    reads: Reads | None  # None for a user's rule, which is traced in each step so that nothing that it reads goes stale
+    procedures: dict[Any, Procedure]  # a built-in rule's, by its switches and operands
+
+
+# By identity: functools.wraps would copy an attribute to a user's wrapper.
+_MARKED: dict[Any, Traceable] = {}
+
+
+def traced_once(numbers: str, switches: str = "") -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """For a rule that reads only these options, and nothing of `self`. `maximize` is applied for it."""
+    reads = Reads(tuple(numbers.split()), ("maximize", *switches.split()))
+
+    def mark(rule: Callable[..., None]) -> Callable[..., None]:
+        def directed(param: Tensor, grad: Tensor, state: State, options: Group) -> None:
+            rule(None, param, grad.neg_() if options["maximize"] else grad, state, options)
+
+        @functools.wraps(rule)
+        def within_another(self: Any, param: Tensor, grad: Tensor, state: State, group: Group) -> None:
+            numbers: dict[str, Any] = {}
+            reads.add_operands(0, group, numbers)
+            operands = {
+                name: torch.tensor(value, dtype=torch.float64, device="cpu") if type(value) is float else value
+                for name, value in numbers.items()
+            }
+            directed(param, grad, state, reads.options(group, operands))
+
+        _MARKED[within_another] = Traceable(rule.__qualname__.partition(".")[0], directed, reads, {})
+        return within_another
+
+    return mark
+
+
+def traceable(optimizer: Any) -> Traceable:
+    rule = optimizer.rule
+    return _MARKED.get(getattr(rule, "__func__", None)) or Traceable(
+        ascii(type(optimizer).__name__)[1:-1], rule, None, {}
+    )
+
+
+def _gradient(given: dict[str, Any], param: Tensor) -> Tensor:
+    """A copy, unscaled and clipped."""
+    factor = None
+    if "max_grad_norm" in given:
+        norm = given["norm"]
+        factor = (given["max_grad_norm"].type_as(norm) / (norm + _CLIP_GUARD)).clamp_max(1.0)
+    if "grad_scale" in given:
+        factor = given["grad_scale"].reciprocal() if factor is None else factor / given["grad_scale"]
+    grad: Tensor = given["grad"].type_as(param)
+    return grad.clone() if factor is None else grad * factor.type_as(param)
+
+
+def _store(given: dict[str, Any], values: dict[str, Any]) -> None:
+    if "seed" not in given:
+        for name, value in values.items():
+            given[name].copy_(value)
+        return
+    place = given["position"] * _PLACES_APART + given["offset"]
+    streams = given[STEP].long() * _STREAMS_A_STEP + given["seed"]
+    for index, (name, value) in enumerate(values.items()):
+        stored = given[name]
+        stored.copy_(stored._call(round_stochastically, (value, stored, place, streams + index)))
+
+
+def _whole_step(rule: Traceable, group: Group, given: dict[str, Any]) -> None:
+    """What a step does to one parameter. `given` has a stand-in for each operand of a batch."""
+    param = given["param"]._call(widen, (given["param"],))
+    if AVERAGE in given:  # NaN marks one that has not started
+        average = given[AVERAGE]
+        started = torch.where(average != average, given["param"].type_as(average), average)
+    given[STEP].add_(1)
+    moments = {name.removeprefix(MOMENT): name for name in given if name.startswith(MOMENT)}
+    state = {name: given[operand].type_as(param) for name, operand in moments.items()}
+    state[STEP] = given[STEP].type_as(param).clone()
+
+    passed = dict(state)
+    grad = _gradient(given, param)
+    param._trace.asks_dtypes = rule.reads is None
+    returned = rule.function(param, grad, state, group)
+    param._trace.asks_dtypes = False
+    if returned is not None:
+        raise TypeError("rule must change the parameter and its state in place, and return None")
+    if unknown := state.keys() ^ {STEP, *moments}:
+        raise KeyError(f"rule added or removed the state {unknown.pop()!r}: initial_state says what state there is")
+
+    # An entry that the rule has replaced may be the very tensor that another is about to be stored in.
+    values = {name: value if value is passed[name] else value.clone() for name, value in state.items()}
+    _store(given, {"param": param, **{operand: values[name] for name, operand in moments.items()}})
+    if AVERAGE in given:
+        average.copy_(started.lerp_(given["param"].type_as(average), (1 - given["ema_decay"]).type_as(average)))
+
+
+def _trace(rule: Traceable, batch: Batch, watcher: Watcher, operands: dict[str, Any], items: Sequence[int]) -> Part:
+    trace = Trace(stand_in_class(), watcher, len(items), most_inputs=MOST_INPUTS if rule.reads is None else 0)
+    trace.asks_dtypes = False
+    traits = {SKIP: trait.holds_one_value | trait.skips_call}
+    given = {
+        name: trace.stand_in(each, name, traits.get(name, trait.is_like_tensor)) for name, each in operands.items()
+    }
+    if sum(map(holds_tensors, trace.inputs)) > MOST_LISTS:
+        raise ValueError(f"{rule.name}: initial_state names too many tensors: a step takes {MOST_LISTS} in all")
+    group = batch.run.group
+    if rule.reads is not None:
+        group = rule.reads.options(group, given)
+    elif isinstance(group.get("lr"), Tensor):
+        group = group | {"lr": as_operand(group["lr"])}
     with torch.no_grad():
-        trace = Trace(len(items), most_inputs=MOST_INPUTS if rule.reads is None else 0)
-        given = {name: StandIn(trace, trace.input(_example(each), name)) for name, each in operands.items()}
-        if sum(map(holds_tensors, trace.inputs)) > MOST_LISTS:
-            raise ValueError(f"{rule.name}: initial_state names too many tensors: a step takes {MOST_LISTS} in all")
-        group = batch.run.group
-        if rule.reads is not None:
-            group = rule.reads.options(group, given)
-        elif isinstance(group.get("lr"), Tensor):
-            group = group | {"lr": as_operand(group["lr"])}
-        try:
-            whole_step(rule.function, group, given)
-        except Untraceable as error:
-            error.add_place(rule.name)
-            raise
-    inputs = [*operands.values(), *trace.inputs[len(operands) :]]
-    plan = plan_for(rule.name, trace.finish([]), trace.names, len(operands), inputs)
-    return Part(items, plan, inputs, None, _runner(batch))
+        trace.run(rule.name, _whole_step, rule, group, given)
+    procedure = procedure_for(rule.name, trace.finish([]), tuple(trace.names), Form(is_step=True))
+    return Part(items, procedure, trace.inputs, None, batch.layout)
 
 
-def _runner(batch: Batch) -> Callable[..., Any]:
-    return StepPlan.run if batch.layout is None else functools.partial(_run_on_shards, batch.layout)
-
-
-def _run_on_shards(layout: Any, plan: StepPlan, inputs: list[Any], items: int) -> None:
-    shards = list(map(shards_of, inputs))
-    if is_left_out := layout[0].get_coordinate() is None:  # the counts advance, and the shards' shapes mean nothing
-        for slot, given in enumerate(inputs):
-            if type(given) is list and is_dtensor(given[0]):
-                shards[slot] = [each.new_empty(0) for each in shards[slot]]
-    if is_left_out or not plan.reduces:
-        plan.run(shards, items)
-    else:
-        from .._fuse.shards import run_on_shards
-
-        if _strides(shards[0]) != _strides(shards[1]):
-            shards[1] = list(map(_laid_out_like, shards[0], shards[1]))
-        if isinstance(declined := run_on_shards(layout, plan.variant, plan, shards, items), str):
-            raise RuntimeError(f"{plan.script.name}: a rule with reductions needs dense, plain shards ({declined})")
-    torch.autograd.graph.increment_version(inputs[0])
-
-
-def _strides(tensors: list[Tensor]) -> list[Any]:
-    return list(map(Tensor.stride, tensors))
-
-
-def _laid_out_like(param: Tensor, grad: Tensor) -> Tensor:
-    return grad if grad.stride() == param.stride() else torch.empty_like(param, dtype=grad.dtype).copy_(grad)
-
-
-def known_plan(rule: Traceable, run: Run, operands: dict[str, Any]) -> StepPlan | None:
-    return _traced_once.get((rule.name, run.switches, *operands))
-
-
-def prepare(rule: Traceable, batch: Batch) -> list[Part]:
+def parts_of(rule: Traceable, batches: list[Batch]) -> list[Part]:
     """Nothing runs yet, so a rule that cannot be traced changes no parameter."""
-    operands = batch.operands
-    items = len(operands["param"])
-    if rule.reads is None:
-        return trace_in_parts(functools.partial(_trace, rule, batch), operands, items)  # type: ignore[arg-type]
-    plan: Plan | None = known_plan(rule, batch.run, operands)
-    if plan is None:
-        plan = _trace(rule, batch, operands, range(items)).plan
-        _traced_once[rule.name, batch.run.switches, *operands] = plan  # type: ignore[assignment]
-    return [Part(range(items), plan, list(operands.values()), None, _runner(batch))]
+    parts, watcher = [], None
+    for batch in batches:
+        operands, items = batch.operands, len(batch.operands["param"])
+        key = (batch.run.switches, *operands)
+        if procedure := rule.procedures.get(key):
+            traced = [Part(range(items), procedure, list(operands.values()), None, batch.layout)]
+        else:
+            operands["grad"] = tuple(operands["grad"])
+            watcher = watcher or Watcher([value for each in batches for value in each.operands.values()])
+            traced = trace_in_parts(functools.partial(_trace, rule, batch), watcher, operands, items)
+            if rule.reads is not None:
+                rule.procedures[key] = traced[0].procedure
+        for part in traced:
+            if part.procedure.reduces:
+                refuse_flat_shards(batch.run.parameters, "a rule's reductions")
+        parts += traced
+    return parts

@@ -139,6 +139,12 @@ EACHWISE_DEVICE auto call_each(indices<Call...> /*calls*/, F& f, const Elements&
   return returned<R, N, Packed>{{call_once<Packed>(f, Call, in...)...}};
 }
 
+/// For a generated functor that calls one long function many times.
+template <class F, class... A>
+__device__ __noinline__ auto out_of_line(F f, A... arguments) {
+  return f(arguments...);
+}
+
 /// Calls f exactly once for each of N elements, or for each pair of them.
 template <int N, bool Packed, class F, class... Elements>
 EACHWISE_DEVICE auto apply(F& f, const Elements&... in) {

@@ -113,10 +113,18 @@ EACHWISE_FN T some();  // for unevaluated operands only
 
 template <int... I>
 struct indices {};
-template <int N, int... I>
-struct count_to : count_to<N - 1, N - 1, I...> {};
-template <int... I>
-struct count_to<0, I...> : type_tag<indices<I...>> {};
+template <class Half, bool IsOdd>
+struct doubled;
+template <int... I, bool IsOdd>
+struct doubled<indices<I...>, IsOdd> {
+  static constexpr int half = sizeof...(I);
+  using type = choose_t<IsOdd, indices<I..., half + I..., 2 * half>, indices<I..., half + I...>>;
+};
+/// By halves, since NVRTC allows 200 levels of recursion and a generated functor may have more inputs.
+template <int N>
+struct count_to : doubled<typename count_to<N / 2>::type, N % 2 != 0> {};
+template <>
+struct count_to<0> : type_tag<indices<>> {};
 template <int N>
 using indices_below = typename count_to<N>::type;
 

@@ -1,0 +1,146 @@
+"""Values that differ between the items of a call. A tuple holds one for each item; anything else is every item's."""
+
+import itertools
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NoReturn
+
+from torch import Tensor
+
+from .refusal import Untraceable, refuse
+
+NUMBERS = (float, int, complex)
+_PLAIN: tuple[type[Any], ...] = (bool, *NUMBERS)
+
+
+def plain_number(value: Any) -> Any:
+    """A NumPy scalar, or an instance of a subclass, as one of Python's own numbers; anything else as it is."""
+    if type(value).__module__ == "numpy" and getattr(value, "ndim", 1) == 0:
+        value = value.item()
+    return next((kind(value) for kind in _PLAIN if isinstance(value, kind)), value)
+
+
+def holds_tensors(value: Any) -> bool:
+    return type(value) is tuple and isinstance(value[0], Tensor)
+
+
+def tensors_in(value: Any) -> Sequence[Tensor]:
+    """One for each item, one for all, or none."""
+    return (value,) if isinstance(value, Tensor) else value if holds_tensors(value) else ()
+
+
+def of_item(values: Iterable[Any], item: int) -> list[Any]:
+    return [value[item] if type(value) is tuple else value for value in values]
+
+
+def of_items(values: Iterable[Any], items: Sequence[int]) -> list[Any]:
+    return [tuple(map(value.__getitem__, items)) if type(value) is tuple else value for value in values]
+
+
+class Disagreement(BaseException):
+    """The function needs one value where the items have several, so the call is split by that value.
+
+    Not an Exception, which the function's own `except` might catch.
+    """
+
+    def __init__(self, values: Sequence[Any]) -> None:
+        self.values = values
+
+
+def agreed(values: Sequence[Any]) -> Any:
+    if values.count(values[0]) != len(values):
+        raise Disagreement(values)
+    return values[0]
+
+
+class Numbers:
+    """A number for each item. Arithmetic is Python's own, item by item."""
+
+    __slots__ = ("values",)
+    __class__ = property(lambda self: agreed(list(map(type, self.values))))  # type: ignore[assignment]  # for isinstance
+
+    def __init__(self, values: Sequence[Any]) -> None:
+        self.values = values
+
+    @classmethod
+    def __torch_function__(
+        cls, function: Callable[..., Any], types: Sequence[type], args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        if any(kind.__module__.startswith(__package__) and kind is not cls for kind in types):
+            return NotImplemented  # a stand-in records the call
+
+        def one(value: Any) -> Any:
+            return value.one() if type(value) is cls else value
+
+        return function(*map(one, args), **{key: one(value) for key, value in (kwargs or {}).items()})
+
+    def __array_ufunc__(self, function: Callable[..., Any], method: str, *args: Any, **kwargs: Any) -> Any:
+        """NumPy's functions, and operators with a NumPy scalar on the left."""
+        if method != "__call__" or kwargs or function.nout != 1:  # type: ignore[attr-defined]
+            return NotImplemented
+        columns = [arg.values if type(arg) is Numbers else itertools.repeat(arg) for arg in args]
+        return Numbers([plain_number(number) for number in map(function, *columns)])
+
+    def __format__(self, specification: str) -> str:
+        return format(self.one(), specification)
+
+    def __len__(self) -> NoReturn:
+        raise Untraceable("a list of numbers as a sequence", "it holds one number for each item, which float() gives")
+
+    def one(self) -> Any:
+        """The number that all items have. 2 and 2.0 are equal, but promote differently."""
+        agreed(list(map(type, self.values)))
+        return agreed(self.values)
+
+    def __getitem__(self, _: Any) -> NoReturn:
+        refuse(
+            "taking a list or tuple of numbers apart",
+            "it holds one number for each item; pass settings such as betas as arguments of their own",
+        )
+
+    def __bool__(self) -> bool:
+        return bool(agreed(list(map(bool, self.values))))
+
+    def __float__(self) -> float:
+        return float(agreed(self.values))
+
+    def __int__(self) -> int:
+        return int(agreed(self.values))
+
+    def __index__(self) -> int:
+        return operator.index(agreed(self.values))
+
+    def __hash__(self) -> int:
+        return hash(agreed(self.values))
+
+    def __neg__(self) -> "Numbers":
+        return Numbers(list(map(operator.neg, self.values)))
+
+    def __pos__(self) -> "Numbers":
+        return self
+
+    def __abs__(self) -> "Numbers":
+        return Numbers(list(map(abs, self.values)))
+
+    def __round__(self, digits: int | None = None) -> "Numbers":
+        return Numbers([round(value, digits) for value in self.values])
+
+
+def _binary(function: Callable[[Any, Any], Any], reflected: bool) -> Callable[[Numbers, Any], Any]:
+    def method(self: Numbers, other: Any) -> Any:
+        if issubclass(type(other), Tensor):
+            return NotImplemented
+        other = other if type(other) in (Numbers, *NUMBERS) else plain_number(other)
+        if type(other) not in (Numbers, *_PLAIN):
+            return NotImplemented
+        others = other.values if type(other) is Numbers else itertools.repeat(other)
+        return Numbers(list(map(function, others, self.values) if reflected else map(function, self.values, others)))
+
+    return method
+
+
+for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor"):
+    setattr(Numbers, f"__{_name}__", _binary(getattr(operator, f"__{_name}__"), reflected=False))
+    setattr(Numbers, f"__r{_name}__", _binary(getattr(operator, f"__{_name}__"), reflected=True))
+for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
+    setattr(Numbers, f"__{_name}__", _binary(getattr(operator, f"__{_name}__"), reflected=False))

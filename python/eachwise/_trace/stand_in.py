@@ -1,0 +1,293 @@
+"""What a traced function receives in place of a tensor."""
+
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NoReturn
+
+import torch
+from torch import Tensor
+
+from .. import _compat
+from . import catalog
+from .per_item import agreed, tensors_in
+from .questions import per_item
+from .record import Operation, Variable
+from .refusal import Untraceable, refuse, refuse_function
+from .trace import Trace
+from .watcher import Watcher
+
+_ABSENT = object()
+
+
+class _StandInType(type(Tensor)):  # type: ignore[misc]
+    """`type(x) == Tensor` knows no more of x than this class, so it is answered if all arguments are plain tensors."""
+
+    def __eq__(cls, other: object) -> bool:
+        if other is cls or not (isinstance(other, type) and issubclass(other, Tensor)):
+            return other is cls
+        traces = [mode.trace for mode in _compat.dispatch_modes() if type(mode) is Watcher]
+        if any(set(map(type, tensors_in(given))) - {Tensor} for trace in traces for given in trace.inputs):
+            refuse("a comparison of `type(x)` among parameters or subclasses", "write isinstance(x, ...)")
+        return bool(traces) and other is Tensor
+
+    __hash__ = type.__hash__
+
+
+class StandIn(Tensor, metaclass=_StandInType):
+    """A real tensor without data, which stands for one tensor of each item. The binding makes them."""
+
+    __slots__ = ("_trace", "_variable")
+    _trace: Trace
+    _variable: Variable
+    __array_ufunc__ = None  # so that a NumPy scalar on the left leaves the operator to this class
+    # `isinstance` asks for this where the stand-in's own class does not answer, as for Parameter.
+    __class__ = property(lambda self: agreed(list(map(type, self._own_tensors())) or [Tensor]))  # type: ignore[assignment]
+
+    @classmethod
+    def __torch_function__(
+        cls, function: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        name = getattr(function.__self__ if function.__name__ in ("__get__", "__set__") else function, "__name__")  # type: ignore[attr-defined]  # noqa: B009
+        first = next((arg for arg in (*args, *(kwargs or {}).values()) if type(arg) is StandIn), None)
+        if first is None:
+            refuse(f"`{name}`", "it takes a list, and is not elementwise; call it outside the function")
+        if function in _REWRITTEN:
+            return _REWRITTEN[function](*args, **(kwargs or {}))
+        if function not in catalog.entries():
+            refuse_function(name)
+        if kwargs and kwargs.get("inplace"):
+            return args[0].copy_(first._call(function, args, {**kwargs, "inplace": False}))
+        return first._trace.record(function, args, kwargs)
+
+    @classmethod
+    def __torch_dispatch__(cls, function: Any, *_: Any, **__: Any) -> NoReturn:  # type: ignore[override]
+        refuse_function(function.overloadpacket.__name__)
+
+    def _call(self, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any] | None = None) -> Any:
+        return self._trace.record(function, args, kwargs)
+
+    def _own_tensors(self) -> Sequence[Tensor]:
+        facts = self._trace.facts
+        return facts.argument(facts.unwidened(self._variable))
+
+    def _attribute(self, name: str) -> Any:
+        """Such as `grad`, or one that the user has set. Tensors among these become inputs."""
+        trace = self._trace
+        variable = self._variable if name == "grad" else trace.facts.unwidened(self._variable)
+        tensors = trace.facts.argument(variable)
+        if not tensors and hasattr(Tensor, name):
+            refuse(f"`{name}` of an intermediate result", "take it from an argument")
+        if (variable, name) in trace.attributes:
+            return trace.attributes[variable, name]
+        values: list[Any] = [getattr(tensor, name, _ABSENT) for tensor in tensors] or [_ABSENT]
+        kind = agreed(list(map(type, values)))
+        if values[0] is _ABSENT:
+            raise AttributeError(f"'Tensor' object has no attribute {name!r}")
+        if issubclass(kind, Tensor):
+            label = f"{trace.names[trace.facts.slot(variable)]}.{name}"
+            found = trace.stand_in(tuple(values) if len(values) == trace.items else values[0], label)
+            trace.check_tensor_count()
+            return trace.attributes.setdefault((variable, name), found)
+        if kind is float:
+            return per_item(values)
+        agreed(values if issubclass(kind, Hashable) else list(map(id, values)))
+        return values[0]
+
+    def _layout(self, name: str) -> Any:
+        """An elementwise result of dense tensors is dense."""
+        found, dense = self._trace.facts.of_sources(self._variable, name), torch.strided if name == "layout" else False
+        return dense if all(each == dense for each in found) else self._attribute(name)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__") or name in StandIn.__slots__:
+            raise AttributeError(name)
+        return self._attribute(name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """`p.data -= update` and `p.grad *= 2` end by assigning what they have just written to."""
+        step = self._trace.steps[value._variable] if type(value) is StandIn else None
+        if name == "data":
+            if not (
+                isinstance(step, Operation) and step.entry.function is catalog.data and step.args[0] == self._variable
+            ):
+                refuse("assigning to `data`", "write `data.copy_(value)`")
+        elif step is None or value is not getattr(self, name, None):
+            refuse(f"assigning to `{name}`", "write to it in place, or assign it after the call")
+
+    def __hash__(self) -> int:
+        """An argument finds its own entry in a dict, for which the call is split into its items."""
+        tensors = self._own_tensors()
+        if tensors and not self._trace.facts.argument(self._variable):
+            refuse("an argument as a key", "it stands for many tensors; set an attribute on each, and read that")
+        return agreed(list(map(id, tensors))) if tensors else id(self)
+
+    def __eq__(self, other: object) -> Any:
+        return NotImplemented if other is None or type(other) is str else self._call(Tensor.eq, (self, other))
+
+    def __ne__(self, other: object) -> Any:
+        return NotImplemented if other is None or type(other) is str else self._call(Tensor.ne, (self, other))
+
+    def __bool__(self) -> bool:
+        step, facts = self._trace.steps[self._variable], self._trace.facts
+        if isinstance(step, Operation) and step.entry.function is Tensor.eq and len(step.variables()) == 2:
+            key, found = map(facts.argument, step.variables())
+            if len(found) == 1 and set(map(id, key)) == {id(found[0])}:
+                return True  # as a dict compares the key that it was given with the one that it holds
+        refuse("a branch on a tensor's value", "write torch.where(condition, a, b), torch.maximum or clamp")
+
+    def __repr__(self, **_: Any) -> str:  # type: ignore[override]
+        return "<a stand-in for each item's tensor>"
+
+    def size(self, dim: int | None = None) -> Any:  # type: ignore[override]
+        self._trace.gave_shape = True
+        shape = agreed(self._trace.facts.shapes(self._variable))
+        return shape if dim is None else shape[dim]
+
+    def dim(self) -> Any:
+        return self._trace.facts.measure(self._variable, Tensor.dim, len)
+
+    def numel(self) -> Any:
+        return self._trace.facts.measure(self._variable, Tensor.numel, torch.Size.numel)
+
+    def to(self, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
+        if kwargs.pop("copy", False):
+            return self._call(Tensor.clone, (self,)).to(*args, **kwargs)
+        if args and type(args[0]) in (str, torch.device, int):
+            args, kwargs["device"] = args[1:], args[0]
+        if (named := kwargs.pop("device", None)) is not None:
+            wanted, device = torch.device(named), self.device
+            if wanted.type == device.type == "cuda" and wanted.index is None:
+                wanted = torch.device("cuda", torch.cuda.current_device())
+            if wanted != device:
+                refuse("a move to a device", "move the tensor before the call")
+        return self._call(Tensor.to, (self, *args), kwargs) if args or kwargs.get("dtype") else self
+
+    def conj(self) -> Any:
+        return refuse_function("conj") if self.is_complex() else self
+
+    def mean(self, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
+        return self._call(catalog.mean, (self, self._trace.facts.elements_an_item(), *args), kwargs)
+
+    def var(self, dim: Any = None, unbiased: bool = True, *, correction: float | None = None) -> Any:  # type: ignore[override]
+        return _spread(self, lambda variance: variance, dim, unbiased, correction)
+
+    def std(self, dim: Any = None, unbiased: bool = True, *, correction: float | None = None) -> Any:  # type: ignore[override]
+        return _spread(self, torch.sqrt, dim, unbiased, correction)
+
+    def item(self) -> NoReturn:
+        refuse("reading a tensor's value in Python", "keep it a tensor, or return it and read it after the call")
+
+    def __getitem__(self, *_: Any) -> NoReturn:
+        refuse("indexing", "use torch.where or masked_fill_ for a mask, and slice the tensors before the call")
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        is_tensor = isinstance(value, Tensor)
+        if index is Ellipsis or (type(index) is slice and index == slice(None)):
+            self._call(Tensor.copy_ if is_tensor else Tensor.fill_, (self, value))
+        elif (
+            type(index) is StandIn
+            and not is_tensor
+            and self._trace.facts.have_one_shape(self._variable, index._variable)
+        ):
+            self._call(Tensor.masked_fill_, (self, index, value))
+        else:
+            self.__getitem__()
+
+
+def _extreme(of_all: Callable[..., Any], of_two: Callable[..., Any]) -> Callable[..., Any]:
+    def extreme(*args: Any, **kwargs: Any) -> Any:
+        is_binary = "other" in kwargs or (len(args) == 2 and isinstance(args[1], Tensor))
+        return (of_two if is_binary else of_all)(*args, **kwargs)
+
+    return extreme
+
+
+def _spread(x: Any, finish: Callable[[Any], Any], dim: Any, unbiased: bool, correction: float | None) -> Any:
+    """Takes two passes, since the mean of the squares would cancel."""
+    if dim is not None:
+        refuse("`var` or `std` with a positional argument or `dim`", "reduce over the whole tensor")
+    dtype, freedom = x.dtype, x.numel() - (unbiased if correction is None else correction)
+    wide = x.float() if dtype in (torch.float16, torch.bfloat16) else x
+    result = finish((wide - wide.mean()).abs().square().sum() / (freedom * (freedom > 0)))
+    return result.to(dtype.to_real())
+
+
+def _linalg_norm(input: Any, ord: Any = None, *args: Any, **kwargs: Any) -> Any:
+    if ord is not None:
+        refuse("`linalg.norm` with an order", "that of a matrix is not elementwise; call linalg.vector_norm")
+    return torch.linalg.vector_norm(input, 2, *args, **kwargs)
+
+
+def _unknown_number(self: StandIn) -> NoReturn:
+    """Python, NumPy and PyTorch all try these to see what an object is, so the refusal may be caught."""
+    raise Untraceable("a tensor as an index or a sequence", "slice the tensors before the call")
+
+
+def _method(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *args, **kwargs: args[0]._trace.record(function, args, kwargs)
+
+
+_REWRITTEN: dict[Callable[..., Any], Callable[..., Any]] = {
+    torch.max: _extreme(torch.amax, torch.maximum),
+    torch.min: _extreme(torch.amin, torch.minimum),
+    torch.linalg.norm: _linalg_norm,
+    torch.conj: StandIn.conj,
+    torch.var: StandIn.var,
+    torch.std: StandIn.std,
+    torch.mean: lambda input, *args, **kwargs: input.mean(*args, **kwargs),
+    torch.numel: StandIn.numel,
+    torch.is_floating_point: lambda input: input.dtype.is_floating_point,
+    torch.is_complex: lambda input: input.dtype.is_complex,
+}
+
+_MEMBERS: dict[str, Any] = {
+    "dtype": property(lambda self: self._trace.facts.dtype(self._variable)),
+    "device": property(lambda self: self._trace.facts.device(self._variable)),
+    "shape": property(StandIn.size),
+    "ndim": property(StandIn.dim),
+    "data": property(_method(catalog.data)),
+    "ndimension": StandIn.dim,
+    "nelement": StandIn.numel,
+    "element_size": lambda self: self.dtype.itemsize,
+    **{name: _REWRITTEN[getattr(torch, name)] for name in ("max", "min", "is_floating_point", "is_complex")},
+    **{f"is_{name}": property(lambda self, name=name: self.device.type == name) for name in ("cpu", "cuda", "meta")},  # type: ignore[misc]
+    **{name: functools.partialmethod(StandIn.to, name) for name in ("cpu", "cuda")},
+    **{
+        name: property(functools.partial(StandIn._layout, name=name))
+        for name in ("layout", "is_sparse", "is_sparse_csr", "is_nested", "is_quantized")
+    },
+    **{
+        name: property(functools.partial(StandIn._attribute, name=name))
+        for name in ("grad", "requires_grad", "is_leaf")
+    },
+    **dict.fromkeys(["__float__", "__int__", "__complex__", "tolist"], StandIn.item),
+    **dict.fromkeys(["__index__", "__iter__", "__len__"], _unknown_number),
+    "where": lambda self, condition, other: torch.where(condition, self, other),
+    "__format__": lambda self, specification: self.item() if specification else repr(self),
+    "__pos__": lambda self: self,
+    "__rpow__": lambda self, base: self._call(torch.pow, (base, self)),
+    "__rsub__": _method(torch.rsub),
+    "__rtruediv__": _method(catalog.rdiv),
+}
+
+
+@functools.cache
+def stand_in_class() -> type[StandIn]:
+    """With its methods, which come from the table. They save the way through `__torch_function__`."""
+    traced = [name for name in dir(Tensor) if name[0] != "_" and callable(getattr(Tensor, name))]
+    methods = {name: _method(getattr(Tensor, name)) for name in traced if getattr(Tensor, name) in catalog.entries()}
+    arithmetic = {"add": "add", "sub": "sub", "mul": "mul", "truediv": "div", "pow": "pow"}
+    logic = {name: f"bitwise_{name}" for name in ("and", "or", "xor")}
+    operators = {
+        **{f"__{spelling}__": name for spelling, name in (arithmetic | logic).items()},
+        **{f"__i{spelling}__": f"{name}_" for spelling, name in (arithmetic | logic).items()},
+        **{f"__r{spelling}__": name for spelling, name in {"add": "add", "mul": "mul", **logic}.items()},
+        **{f"__{name}__": name for name in ("lt", "le", "gt", "ge", "neg", "abs")},
+        "__invert__": "bitwise_not",
+    }
+    for name, member in (
+        methods | {spelling: methods[name] for spelling, name in operators.items()} | _MEMBERS
+    ).items():
+        if name not in vars(StandIn):
+            setattr(StandIn, name, member)
+    return StandIn

@@ -1,0 +1,230 @@
+"""Records what a function does to its tensors."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import _binding, _compat
+from .catalog import entries
+from .per_item import NUMBERS, Numbers, holds_tensors, plain_number
+from .questions import Facts
+from .record import (
+    AUTOCAST,
+    GRAD_OFF,
+    GRAD_ON,
+    MOST_INPUTS,
+    MOST_LISTS,
+    MOST_STEPS,
+    Entry,
+    Fixed,
+    Input,
+    Operation,
+    Record,
+    Step,
+    Variable,
+)
+from .refusal import latest, refuse, refuse_function
+from .table import Parameter, trait
+from .watcher import Watcher
+
+_WITHOUT_EFFECT = {"memory_format": torch.preserve_format, "non_blocking": True}
+# Beyond so many inputs, a loop's uses of one number share an input. Before, two options that happen to be one object
+# must not make another record, and so another kernel.
+_FEW_INPUTS = 48
+_new = tuple.__new__  # a third of the time of a named tuple's own
+
+
+class Trace:
+    """One run of a function, for items that all go the same way through it."""
+
+    def __init__(self, stand_in_class: type, watcher: Watcher, items: int, most_inputs: int = MOST_INPUTS) -> None:
+        self.items = items
+        self.most_inputs = most_inputs  # numbers beyond these are compiled in
+        self.asks_dtypes = True  # if not, a cast gives a new stand-in, and the record holds for any dtypes
+        self.gave_shape = False
+        self.attributes: dict[tuple[Variable, str], Any] = {}  # the stand-ins for those that are tensors
+        self.steps: list[Step] = []
+        self.inputs: list[Any] = []  # tensors, numbers, and tuples of either
+        self.names: list[str] = []
+        self.facts = Facts(self.steps, self.inputs)
+        self._class, self._watcher = stand_in_class, watcher
+        self._make, self._entries = _binding.load().stand_in, entries()
+        self._captured: dict[int, Variable] = {}  # real tensors, by id
+        self._numbers: dict[tuple[int, Parameter], Variable] = {}
+        self._is_over = False
+        self._autocast_rows = trait.autocasts | trait.autocast_promotes
+        self._irregular_rows = trait.reduces | trait.rounds
+
+    def run(self, name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        watcher, latest.message = self._watcher, None
+        watcher.trace = self
+        _compat.push_dispatch_mode(watcher)
+        try:
+            returned = function(*args, **kwargs)
+        except Exception as error:
+            if latest.message is None or latest.message == str(error):
+                error.args = (f"{name}: {error}",) if latest.message else error.args
+                raise
+            returned = None
+        finally:
+            _compat.pop_dispatch_mode()
+            # No cycle may be left, which would keep the call's tensors until the next collection.
+            watcher.trace = None
+            watcher.local.clear()
+            watcher.taken.clear()
+            self.attributes.clear()
+            self._is_over = True
+            del self._watcher
+        if latest.message is not None:
+            raise TypeError(f"{name}: {latest.message}")
+        return returned
+
+    def finish(self, results: Sequence[Any]) -> Record | None:
+        """None unless the results are its stand-ins, or local tensors that it has written to."""
+        variables = [
+            each._variable if type(each) is self._class and each._trace is self else self._captured.get(id(each))
+            for each in results
+        ]
+        if any(
+            variable is None or (type(each) is not self._class and isinstance(self.steps[variable], Input))
+            for variable, each in zip(variables, results, strict=True)
+        ):
+            return None
+        return Record(tuple(self.steps), tuple(variables))  # type: ignore[arg-type]
+
+    def check_tensor_count(self) -> None:
+        if sum(map(holds_tensors, self.inputs)) > MOST_LISTS or len(self.inputs) > 2 * MOST_LISTS:
+            raise ValueError(f"a fused function takes at most {MOST_LISTS} lists, and {2 * MOST_LISTS} tensors in all")
+
+    def _input(self, value: Any, name: str, step: Input) -> Variable:
+        self.inputs.append(value)
+        self.names.append(name)
+        self.steps.append(step)
+        return len(self.steps) - 1
+
+    def stand_in(self, value: Any, name: str, traits: int = 0) -> Any:
+        has_elements = holds_tensors(value) or (isinstance(value, Tensor) and value.dim() > 0)
+        return self._make(self._class, self, self._input(value, name, _new(Input, (has_elements, None, traits))))
+
+    def _capture(self, tensor: Tensor) -> Variable:
+        if id(tensor) not in self._captured:
+            storage = _compat.storage_id(tensor)
+            if storage in self._watcher.taken:
+                refuse("a view of a tensor after a traced write to it", "make that tensor with zeros_like")
+            self._watcher.captured[storage].append((self, len(self.inputs)))
+            self._captured[id(tensor)] = self._input(tensor, "tensor", Input(tensor.dim() > 0))
+        return self._captured[id(tensor)]
+
+    def keep_value(self, slot: int) -> None:
+        """For a captured tensor that is about to change: the steps so far read a copy, and later ones capture it anew."""
+        tensor = self.inputs[slot]
+        if tensor.requires_grad:
+            refuse("a write to a tensor that was used, and requires gradients", "compute a new tensor")
+        self.inputs[slot] = tensor.clone()
+        del self._captured[id(tensor)]
+
+    def _target(self, tensor: Any) -> Any:
+        """A stand-in to write to. A tensor that the function made itself is replaced by a copy from here on."""
+        if type(tensor) is self._class:
+            return tensor
+        if not isinstance(tensor, Tensor) or _compat.storage_id(tensor) not in self._watcher.local:
+            refuse("a write to a tensor from outside the function", "pass that tensor as an argument")
+        variable = self._capture(tensor)
+        if isinstance(self.steps[variable], Input):
+            if len(self._watcher.captured[_compat.storage_id(tensor)]) > 1:
+                refuse("a write to a tensor whose view was used", "make that tensor with zeros_like")
+            variable = self._captured[id(tensor)] = self.record(Tensor.clone, (tensor,), None)._variable
+            self._watcher.taken.add(_compat.storage_id(tensor))
+        return self._make(self._class, self, variable)
+
+    def _argument(self, value: Any, parameter: Parameter) -> Any:
+        kind = type(value)
+        if kind is self._class:
+            if value._trace is not self:
+                refuse("a tensor kept from another call", "return it from that call instead")
+            return value._variable
+        if kind is float or kind is int or kind is complex:
+            if len(self.inputs) < min(_FEW_INPUTS, self.most_inputs):
+                return self._input(value, "number", _new(Input, (False, parameter, 0)))
+            key = (id(value), parameter)
+            if key not in self._numbers and len(self.inputs) < self.most_inputs:
+                self._numbers[key] = self._input(value, "number", Input(False, parameter))
+            return self._numbers.get(key, Fixed(repr(value), kind))
+        if kind is Numbers:
+            if parameter.traits & trait.read_on_host and not parameter.traits & trait.takes_numbers:
+                return self._argument(value.one(), parameter)
+            return self._input(tuple(value.values), "numbers", Input(False, parameter))
+        if isinstance(value, Tensor):
+            return self._capture(value)
+        if kind is bool:
+            return Fixed(repr(value), bool)
+        if value is None or kind is str or kind is torch.dtype:
+            return value
+        if (number := plain_number(value)) is not value and type(number) in (bool, *NUMBERS):
+            return self._argument(number, parameter)
+        refuse(f"an operand of type {kind.__name__}", "use tensors and numbers, and reduce over whole tensors")
+
+    def record(self, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any] | None) -> Any:
+        """Gives the stand-in for the result. That is the argument's own where PyTorch would return the argument."""
+        entry = self._entries.get(function)
+        if entry is None:
+            refuse_function(getattr(function, "__name__", str(function)))
+        if self._is_over or len(self.steps) - len(self.inputs) >= MOST_STEPS:
+            if self._is_over:
+                refuse("a tensor kept from another call", "return it from that call instead")
+            raise ValueError(f"the function has more than the limit of {MOST_STEPS:,} operations: split it")
+        row, result, keywords = entry.row, None, ()
+        mode = GRAD_ON if torch.is_grad_enabled() else GRAD_OFF
+        if entry.in_place:
+            result = self._target(args[0] if args else None)
+            args = (result, *args[1:])
+        elif kwargs and kwargs.get("out") is not None:
+            result = self._target(kwargs["out"])
+            kwargs = {**kwargs, "out": result}
+        elif row.traits & self._autocast_rows and torch.is_autocast_enabled("cuda"):
+            mode |= AUTOCAST
+        if (
+            kwargs
+            or row.traits & self._irregular_rows
+            or len(args) > len(row.parameters)
+            or len(args) == 4
+            or row.name == "where"
+        ):
+            args, keywords = self._checked(entry, args, kwargs or {})
+        variables = tuple(map(self._argument, args, row.parameters))
+        self.steps.append(_new(Operation, (entry, variables, keywords, mode)))
+        variable = len(self.steps) - 1
+        if result is not None:
+            if not entry.in_place and not self.facts.keeps_shape(variable):
+                refuse("an `out` that would be resized", "give it the result's shape, or leave it out")
+            return result
+        if row.name == "to" and self.asks_dtypes and type(args[0]) is self._class and self.facts.is_alias(variable):
+            return args[0]
+        return self._make(self._class, self, variable)
+
+    def _checked(self, entry: Entry, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Sequence[Any], Any]:
+        """The positional arguments, and the keyword arguments as a step holds them."""
+        row = entry.row
+        if len(args) == 4 and row.name in ("addcmul", "addcdiv"):  # the older spelling has the value first
+            args, kwargs = (args[0], *args[2:]), {**kwargs, "value": args[1]}
+        # A reduction's further positional arguments are `dim` and `keepdim`.
+        most = len(row.parameters) - (row.traits & trait.reduces and "dtype" in row.parameters[-1].keywords)
+        if len(args) > most or kwargs.get("dim") is not None:
+            way_out = "reduce over the whole tensor" if row.traits & trait.reduces else "pass its options by keyword"
+            refuse(f"`{row.name}` with these arguments", way_out)
+        if entry.function in (torch.where, Tensor.type) and len(args) + len(kwargs) == 1:  # these give no tensor
+            refuse(f"`{entry.function.__name__}` with one argument", "call it outside the function")
+        if row.name == "to" and any(type(arg) is str or type(arg) is torch.device for arg in args):
+            refuse("a move to a device", "move the tensor before the call")
+
+        keywords = []
+        for key, arg in kwargs.items():
+            parameter = row.parameters[0] if key == "out" else row.parameter(key)
+            if arg is not None and parameter is not None:
+                keywords.append((key, self._argument(arg, parameter)))
+            # PyTorch's wrappers pass on their own defaults.
+            elif arg is not None and arg is not False and arg is not _WITHOUT_EFFECT.get(key):
+                refuse(f"`{row.name}` with `{key}`", "leave that argument out, or call it outside the function")
+        return args, tuple(keywords)

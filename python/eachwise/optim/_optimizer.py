@@ -1,0 +1,287 @@
+"""The class that turns a rule into an optimizer."""
+
+import contextlib
+import dataclasses
+import inspect
+import itertools
+import math
+import sys
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.optim.optimizer import ParamsT, StateDict
+
+from .. import _compat, foreach
+from .._distributed import shards_of
+from .._distributed.fsdp import drop_gathered_parameters, note_as_whole, refuse_flat_shards
+from . import _checkpoint
+from ._options import Group, check_features
+from ._slots import AVERAGE, average_dtype, complete, fill_for, has_nan
+from ._step import take_step
+
+
+@dataclasses.dataclass
+class _Status:
+    """What changes as an optimizer runs. Lightning's wrappers inherit its class, and share only its attributes."""
+
+    grad_norm: Tensor | None = None
+    holds_averages: bool = False
+    may_have_unstarted_averages: bool = False  # which are NaN
+    was_captured: bool = False
+    orphans: list[Tensor] = dataclasses.field(default_factory=list)  # kept alive for a CUDA graph
+
+
+class Optimizer(torch.optim.Optimizer):
+    """A subclass gives `rule`, and `initial_state` if it keeps any. Each option but `fused` is one of every group.
+
+    Args:
+        defaults: the rule's own options.
+        max_grad_norm: clips by the 2-norm of all groups' gradients, without writing to them.
+        skip_nonfinite: skips a step whose norm is not finite.
+        ema_decay: keeps an exponential moving average of each parameter.
+        stochastic_rounding: for bfloat16 parameters and state.
+        rounding_seed: selects its noise, and must be the same on every replica.
+        state_dtype: that of the rule's state; by default the parameter's.
+        fused: False leaves unscaling and skipping to the `GradScaler`.
+    """
+
+    _starts_with_state = False  # whether torch.optim's class of that name has state before its first step
+
+    def __init__(
+        self,
+        params: ParamsT,
+        defaults: Mapping[str, Any],
+        *,
+        max_grad_norm: float | Tensor | None = None,
+        skip_nonfinite: bool = False,
+        ema_decay: float | Tensor | None = None,
+        stochastic_rounding: bool = False,
+        rounding_seed: int = 0,
+        state_dtype: torch.dtype | None = None,
+        fused: bool | None = None,
+    ) -> None:
+        options = {
+            "max_grad_norm": max_grad_norm,
+            "skip_nonfinite": skip_nonfinite,
+            "ema_decay": ema_decay,
+            "stochastic_rounding": stochastic_rounding,
+            "rounding_seed": rounding_seed,
+            "state_dtype": state_dtype,
+        }
+        if taken := options.keys() & defaults.keys():
+            raise ValueError(f"defaults must not name {taken.pop()!r}: pass that as an argument of its own")
+        options = {**defaults, **options, _checkpoint.FORMAT_KEY: _checkpoint.FORMAT}
+        self._check_options("", options)
+        self._status, self._unscales = _Status(), defaults.get("fused", fused) is not False
+        super().__init__(params, options)
+
+    @property
+    def grad_norm(self) -> Tensor | None:
+        """The last step's, unscaled and before clipping; None without `max_grad_norm` or `skip_nonfinite`."""
+        return self._status.grad_norm
+
+    @grad_norm.setter
+    def grad_norm(self, value: Tensor | None) -> None:
+        self._status.grad_norm = value
+
+    @property
+    def _step_supports_amp_scaling(self) -> bool:
+        """FSDP1's scaler tells the other ranks of an overflow only when it does the unscaling itself."""
+        may_be_flat = "torch.distributed.fsdp" in sys.modules and torch.distributed.is_initialized()
+        return self._unscales and not (may_be_flat and any(map(_compat.is_flattened_by_fsdp, self._parameters())))
+
+    @_step_supports_amp_scaling.setter
+    def _step_supports_amp_scaling(self, value: bool) -> None:
+        self._unscales = value
+
+    def _parameters(self) -> list[Tensor]:
+        return list(itertools.chain.from_iterable(group["params"] for group in self.param_groups))
+
+    def initial_state(self, group: Group) -> Mapping[str, float]:
+        """The tensors that the rule keeps for each parameter of this group, with the value that each starts at."""
+        return {}
+
+    def rule(self, param: Tensor, grad: Tensor, state: dict[str, Tensor], group: Group) -> None:
+        """Updates one parameter and its state in place, in code that `eachwise.fuse` can trace.
+
+        The tensors are float32 or wider. `grad` is a copy, unscaled and clipped. `state["step"]` is 1 at first.
+        """
+        raise NotImplementedError(f"{type(self).__name__} must define rule(self, param, grad, state, group)")
+
+    def _check_options(self, place: str, group: Group) -> None:
+        check_features(place, group)
+
+    def add_param_group(self, param_group: dict[str, Any]) -> None:
+        if isinstance(param_group, dict):
+            self._check_options(f"param_groups[{len(self.param_groups)}]: ", self.defaults | param_group)
+        super().add_param_group(param_group)
+        note_as_whole(param_group["params"])
+
+    def step(self, *args: Any, **kwargs: Any) -> Any:
+        """Takes one step, and returns what the closure returns. Hooks get the closure as it was passed."""
+        # PyTorch's wrapper costs as much as two launches. It is already around the step of a subclass that has one.
+        if type(self).step is Optimizer.step and _compat.is_step_observed(self):
+            return _observed_step(self, *args, **kwargs)
+        if torch.compiler.is_dynamo_compiling() or _compat.dynamo_callback() is not None:
+            return _step_outside_dynamo(self, *args, **kwargs)
+        return _step(self, *args, **kwargs)
+
+    step.hooked = True  # type: ignore[attr-defined]
+    step.__signature__ = inspect.signature(torch.optim.Optimizer.step)  # type: ignore[attr-defined]
+
+    def ema_parameters(self) -> list[Tensor]:
+        """The averages, in the order of the parameters. One that has not started is a copy of its parameter."""
+        return [
+            param.detach().to(average_dtype(param), copy=True) if average is None else average
+            for param, average in self._averages()
+        ]
+
+    def _averages(self) -> list[tuple[Tensor, Tensor | None]]:
+        pairs = [(param, self.state.get(param, {}).get(AVERAGE)) for param in self._parameters()]
+        has_decay = any(group["ema_decay"] is not None for group in self.param_groups)
+        if not has_decay and all(average is None for _, average in pairs):
+            raise RuntimeError("there are no averages: give the optimizer or one of its groups an ema_decay")
+        for index, (param, average) in enumerate(pairs if self._status.may_have_unstarted_averages else ()):
+            if average is not None and has_nan(average):
+                pairs[index] = param, torch.where(average.isnan(), param.detach().to(average.dtype), average)
+        return pairs
+
+    @contextlib.contextmanager
+    def use_ema(self) -> Iterator[None]:
+        """Within this block the parameters hold their averages, to evaluate or save. It keeps a copy of them."""
+        pairs = [(param, average) for param, average in self._averages() if average is not None]
+        params, averages = [param for param, _ in pairs], [average for _, average in pairs]
+        refuse_flat_shards([[param] for param in self.state], "use_ema")
+        if self._status.holds_averages:
+            yield
+            return
+        kept = [param.detach().clone() for param in params]
+        self._status.holds_averages = True
+        try:
+            _copy(params, averages)
+            versions = list(map(_compat.version_of, params))
+            yield
+            is_changed = versions != list(map(_compat.version_of, params)) or not all(map(_holds, params, averages))
+        finally:
+            _copy(params, kept)
+            self._status.holds_averages = False
+        if is_changed:
+            warnings.warn(
+                "parameters or averages were changed inside use_ema(), whose end has put the earlier parameters back: "
+                "load them outside the block",
+                stacklevel=3,
+            )
+
+    def state_dict(self) -> StateDict:
+        """As torch.optim's. It holds the state's own tensors, and no copies."""
+        if _compat.distributed_load() is None:
+            self._warn_if_averaged()
+            if _compat.is_distributed_save():  # which loads only the entries that it finds here
+                self._complete_state()
+        with self.register_state_dict_post_hook(lambda _, saved: self._pack(saved), prepend=True):
+            return super().state_dict()
+
+    def _warn_if_averaged(self) -> None:
+        if self._status.holds_averages:
+            warnings.warn(
+                "the optimizer is being saved inside use_ema(), so a run that resumes with the weights saved there "
+                "starts from their averages: save the checkpoint outside the block",
+                stacklevel=3,
+            )
+
+    def _pack(self, saved: StateDict) -> None:
+        saved["param_groups"] = list(map(_checkpoint.plain_group, saved["param_groups"]))
+        if _compat.distributed_load() is not None and _compat.is_distributed_save():
+            _checkpoint.make_blank(self, saved)
+
+    def _complete_state(self) -> None:
+        for group in self.param_groups:
+            for param in group["params"]:
+                if self.state.get(param) or (self._starts_with_state and param.requires_grad):
+                    state = self.state.setdefault(param, {})
+                    self._status.may_have_unstarted_averages |= group["ema_decay"] is not None and AVERAGE not in state
+                    complete(param, group, self.initial_state(group), state)
+
+    def load_state_dict(self, state_dict: StateDict) -> None:
+        """As torch.optim's, but it writes into the state that is there, and an option that it lacks keeps its value."""
+        if "_status" not in vars(self):  # Lightning's wrapper, which would keep the loaded state to itself
+            return Optimizer.load_state_dict(self.optimizer, state_dict)  # type: ignore[attr-defined]
+        loads: list[_checkpoint.Load] = []
+
+        def read(_: Any, saved: StateDict) -> StateDict:
+            loads.append(load := _checkpoint.Load(self, saved, self._status.was_captured))
+            for message in dict.fromkeys(load.warnings):
+                warnings.warn(message, stacklevel=6)
+            self._status.may_have_unstarted_averages |= load.has_unstarted_averages
+            self._status.orphans += load.orphans
+            return {"state": {}, "param_groups": load.groups}
+
+        # Between the user's own hooks, which so see what they would see in torch.optim.
+        with (
+            self.register_load_state_dict_pre_hook(read),
+            self.register_load_state_dict_post_hook(lambda _: loads.pop().install(), prepend=True),
+        ):
+            super().load_state_dict(_checkpoint.with_flattened_entries(state_dict))
+
+    def __getstate__(self) -> dict[str, Any]:
+        self._warn_if_averaged()
+        return super().__getstate__() | {"_unscales": self._unscales}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        for index, group in enumerate(state["param_groups"]):
+            _checkpoint.check_format(f"param_groups[{index}]: ", group)
+        super().__setstate__(state)
+        if "_status" not in vars(self):  # a copy, or one that was unpickled
+            self._status = _Status(may_have_unstarted_averages=True)
+            self._unscales = state.get("_unscales", self.defaults.get("fused") is not False)
+            note_as_whole(self._parameters())
+
+
+def _holds(param: Tensor, average: Tensor) -> bool:
+    """Finds writes through `.data` too, which no version counter sees."""
+    held, given = shards_of(param).detach(), shards_of(average)
+    return not given.numel() or torch.allclose(held, given.to(held), rtol=0, atol=0, equal_nan=True)
+
+
+def _copy(targets: list[Tensor], sources: list[Tensor]) -> None:
+    """Also drops the copies that a model may be computing with."""
+    if targets:
+        drop_gathered_parameters()
+        torch.clear_autocast_cache()
+        with torch.no_grad():
+            foreach.copy_(targets, sources)
+
+
+def _probe(optimizer: Optimizer) -> None:
+    """Creates state for torch.distributed.checkpoint, and counts as a step just where it does in torch.optim."""
+    optimizer._status.may_have_unstarted_averages = True
+    if optimizer._starts_with_state:
+        optimizer._complete_state()
+        return
+    take_step(optimizer)
+    for param, state in optimizer.state.items():
+        if AVERAGE in state:  # the weights may be about to be replaced
+            shards_of(state[AVERAGE]).fill_(fill_for(param, math.nan))
+
+
+def _step(optimizer: Optimizer, closure: Callable[[], Any] | None = None) -> Any:
+    status = optimizer._status
+    if not optimizer.state and _compat.is_distributed_probe():
+        return _probe(optimizer)
+    if status.holds_averages:
+        raise RuntimeError("step() was called inside use_ema(), where the parameters hold their averages")
+    loss = None
+    if closure is not None:
+        with torch.enable_grad():
+            loss = closure()
+    status.grad_norm = take_step(optimizer)
+    if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
+        status.was_captured = True
+    return loss
+
+
+_step_outside_dynamo: Callable[..., Any] = _compat.disable_dynamo(_step)
+_observed_step: Callable[..., Any] = torch.optim.Optimizer.profile_hook_step(_step_outside_dynamo)

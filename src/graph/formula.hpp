@@ -1,0 +1,99 @@
+// The notation that the rows of the table of operations are written in.
+#pragma once
+
+#include "record.hpp"
+
+namespace eachwise::detail::engine {
+
+/// A node of a graph. A plain number beside it becomes a constant of its dtype.
+struct expr {
+  graph* g = nullptr;
+  node_id id = no_node;
+
+  [[nodiscard]] dtype type() const { return (*g)[id].type; }
+  /// PyTorch reaches a 16-bit float through float32, rounding twice.
+  [[nodiscard]] expr to(dtype target) const {
+    return {g, g->cast(is_half(target) && target != type() ? g->cast(id, dtype::float32) : id, target)};
+  }
+  [[nodiscard]] expr constant(double value) const { return {g, g->constant(value, type())}; }
+  [[nodiscard]] expr reduce(op reduction, dtype accumulator, node_id order = no_node) const {
+    return {g, g->reduce(reduction, accumulator, id, order)};
+  }
+};
+
+template <class... Rest>
+expr call(op function, expr first, Rest... rest) {
+  [[maybe_unused]] const auto id_of = [&]<class T>(T each) {
+    if constexpr (same<T, expr>) return each.id;
+    else return first.constant(each).id;
+  };
+  return {first.g, first.g->apply(function, std::array{first.id, id_of(rest)...})};
+}
+
+#define EACHWISE_OPERATOR(sign, function)                                      \
+  inline expr operator sign(expr a, expr b) { return call(op::function, a, b); } \
+  inline expr operator sign(expr a, double b) { return a sign a.constant(b); }   \
+  inline expr operator sign(double a, expr b) { return b.constant(a) sign b; }
+EACHWISE_OPERATOR(+, add)
+EACHWISE_OPERATOR(-, sub)
+EACHWISE_OPERATOR(*, mul)
+EACHWISE_OPERATOR(/, div)
+EACHWISE_OPERATOR(>, gt)
+#undef EACHWISE_OPERATOR
+inline expr operator-(expr a) { return call(op::neg, a); }
+
+inline void require(bool is_supported) {
+  if (!is_supported) throw unsupported("arguments");
+}
+
+/// What a variable of a record holds.
+struct variable {
+  expr value;  ///< in float32 if the type has 16 bits
+  kind is;
+  std::optional<double> known = {};  ///< a number that is compiled in, or that has one of its special values
+  bool is_input = false;
+};
+
+/// One step, as its row's formula sees it.
+class formula {
+ public:
+  formula(const step& taken, std::vector<variable> arguments, const record& whole, const item_signature& signature,
+          lowered& made)
+      : common(taken.common), signature(signature), step_(taken), arguments_(std::move(arguments)), record_(whole), made_(made) {}
+
+  const dtype common;  ///< what the tensors are converted to; arithmetic widens it if it has 16 bits
+  const item_signature& signature;
+
+  [[nodiscard]] const kind& kind_of(int k) const { return arguments_[k].is; }
+  [[nodiscard]] bool has(int k) const { return kind_of(k).form != kind::absent; }
+  /// Whether argument k is known to have this value.
+  [[nodiscard]] bool is(int k, double special) const { return arguments_[k].known == special; }
+  [[nodiscard]] bool flag(int k) const { return !is(k, 0); }
+  [[nodiscard]] bool is_negative(int k) const;
+
+  /// Argument k in its own dtype, or in float32 if that has 16 bits.
+  [[nodiscard]] expr own(int k) const { return arguments_[k].value; }
+  [[nodiscard]] expr truth(int k) const { return own(k).to(dtype::boolean); }
+  /// Argument k in the dtype of the arithmetic.
+  expr operator[](int k) const;
+
+  /// For a reduction without an identity.
+  void needs_elements() { made_.needs_elements |= !record_.of_shards; }
+
+  // For the rows that do more than give one result. Their arguments are a call's inputs.
+  void write(int k, expr value);
+  void raise_if(int k, expr condition) { made_.nodes.write(target::flag, k, condition.id); }
+  void add_total(expr value);
+
+ private:
+  const step& step_;
+  std::vector<variable> arguments_;
+  const record& record_;
+  lowered& made_;
+};
+
+/// The norm of argument 0 in a real dtype, of the order that argument 1 gives.
+expr norm_of(const formula& f, dtype real);
+parameter norm_order_parameter();
+
+}  // namespace eachwise::detail::engine

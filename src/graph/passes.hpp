@@ -1,0 +1,61 @@
+// Splits a graph into what the host computes, and the kernels that do the rest.
+//
+// A graph without reductions is one pass over the elements. A reduction adds a pass over the items, which adds up
+// its partial results; elements that need its value wait for another pass of their own.
+#pragma once
+
+#include <eachwise/plan/tuning.hpp>
+#include <vector>
+
+#include "graph.hpp"
+
+namespace eachwise::detail::engine {
+
+/// Where a pass gets a node's value, or leaves it.
+enum class port : u8 {
+  array,     ///< in a slot
+  cell,      ///< in a slot
+  flag,      ///< in a slot
+  value,     ///< computed by the host
+  index,     ///< counted by the kernel
+  partials,  ///< a reduction's, in scratch memory
+  carried,   ///< a cell of scratch memory, from one pass to later ones
+};
+
+struct connection {
+  port kind;
+  node_id node;  ///< for partial results that are written, the reduction and not its argument
+  u32 slot = 0;
+};
+
+struct pass {
+  bool over_items = false;
+  std::vector<connection> inputs;
+  std::vector<node_id> body;  ///< constants, casts and functions, in order
+  std::vector<connection> outputs;
+  workload load;
+};
+
+struct pass_plan {
+  std::vector<node_id> on_host;  ///< in order
+  std::vector<pass> passes;
+};
+
+pass_plan split_into_passes(const graph& g);
+
+/// Roughly what a node takes for one element; and from how many on a function counts as costly.
+int instructions_of(op code);
+inline constexpr int costly_instructions = 10;
+
+workload workload_for(const graph& g, const pass& p);
+bool dithers(const graph& g, const pass& p);
+
+/// A function that is looked up in a table has at most so many inputs.
+inline constexpr std::size_t most_bound_sources = 64;
+
+/// The node whose value an output is given.
+inline node_id produced(const graph& g, const connection& output) {
+  return output.kind == port::partials ? g[output.node].args[0] : output.node;
+}
+
+}  // namespace eachwise::detail::engine

@@ -1,0 +1,53 @@
+// What the files that handle Python's objects share.
+#pragma once
+
+#include <torch/csrc/autograd/python_variable.h>
+
+#include "call.hpp"
+
+namespace eachwise::detail::binding {
+
+/// Owns a new reference, or throws the error that came in its place, in a form that passes through PyTorch.
+inline py::object own(PyObject* result) {
+  if (result != nullptr) return py::reinterpret_steal<py::object>(result);
+  python_error raised;
+  raised.persist();
+  throw std::move(raised);
+}
+
+inline bool is_tensor(PyObject* value) {
+  return THPVariable_CheckExact(value) || PyObject_TypeCheck(value, reinterpret_cast<PyTypeObject*>(THPVariableClass));
+}
+
+py::object dtype_object(c10::ScalarType type);
+py::tuple tensors_object(std::span<const at::Tensor> tensors);
+
+/// Gradients on their way from one function of the binding to another. A backward pass makes them anew, and a Python
+/// object for each would cost as much as the rest of a step.
+struct gradient_list {
+  static inline PyTypeObject* type = nullptr;
+  std::vector<at::Tensor> tensors;
+};
+
+/// A call's arguments, read from Python's. It keeps their tensors alive.
+class python_arguments {
+ public:
+  /// In `values`, each list becomes a tuple, so that an iterator which was used up leaves what it gave.
+  python_arguments(list_call& call, const py::list& values, std::size_t items);
+
+ private:
+  void read(std::size_t k, py::object& value);
+  void read_list(std::size_t k, py::object& value);
+  void add_tensor(argument& given, PyObject* tensor);
+  [[noreturn]] void refuse_type(const std::string& place, const std::string& expected, PyObject* value) const;
+
+  list_call& call_;
+  by_argument<py::object> kept_;
+};
+
+// Each adds its file's functions and classes to the module.
+void define_procedures(py::module_& module);
+void define_gathering(py::module_& module);
+void define_tracing(py::module_& module);
+
+}  // namespace eachwise::detail::binding

@@ -1,0 +1,77 @@
+// What a trace needs in every call, and would take Python too long for. A column is a tuple with a tensor for each
+// item, or one tensor for all.
+#include "item_reader.hpp"
+#include "python.hpp"
+
+namespace eachwise::detail::binding {
+namespace {
+
+std::span<PyObject* const> entries_of(PyObject* const& column) {
+  if (!PyTuple_Check(column)) return {&column, 1};
+  return {PySequence_Fast_ITEMS(column), static_cast<std::size_t>(PyTuple_GET_SIZE(column))};
+}
+
+/// A tensor of the given class that has no data. Its dtype and device are such that any conversion of it reaches the
+/// class's `__torch_dispatch__`, and none passes for one that changes nothing.
+py::object stand_in(py::handle type, py::handle trace, py::handle variable) {
+  static PyObject* const names[] = {PyUnicode_InternFromString("_trace"), PyUnicode_InternFromString("_variable")};
+  auto impl = c10::make_intrusive<c10::TensorImpl>(c10::DispatchKeySet(c10::DispatchKey::Meta),
+                                                   c10::scalarTypeToTypeMeta(c10::ScalarType::Bits8), c10::Device(c10::kMeta));
+  impl->set_sizes_contiguous({});
+  impl->set_python_dispatch(true);
+  py::object made = own(THPVariable_Wrap(at::Tensor(std::move(impl)), reinterpret_cast<PyTypeObject*>(type.ptr())));
+  if (PyObject_GenericSetAttr(made.ptr(), names[0], trace.ptr()) != 0 || PyObject_GenericSetAttr(made.ptr(), names[1], variable.ptr()) != 0) own(nullptr);
+  return made;
+}
+
+/// (dtype, whether they have dimensions), if all of a column's tensors agree on that; else None.
+py::object common_kind(py::handle column) {
+  std::optional<std::pair<c10::ScalarType, bool>> found;
+  for (PyObject* each : entries_of(column.ptr())) {
+    if (!is_tensor(each)) return py::none();
+    const std::pair own_kind(THPVariable_Unpack(each).scalar_type(), THPVariable_Unpack(each).dim() > 0);
+    if (found.value_or(own_kind) != own_kind) return py::none();
+    found = own_kind;
+  }
+  return py::make_tuple(dtype_object(found.value().first), found.value().second);
+}
+
+/// Whether any item has one object in two of the columns.
+bool has_twins(const py::list& columns, std::size_t items) {
+  const std::span<PyObject*> all(PySequence_Fast_ITEMS(columns.ptr()), columns.size());
+  for (std::size_t k = 0; k < all.size(); ++k) {
+    const std::span<PyObject* const> a = entries_of(all[k]);
+    for (std::size_t j = 0; j < k; ++j) {
+      const std::span<PyObject* const> b = entries_of(all[j]);
+      for (std::size_t i = 0; i < items; ++i) {
+        if (a[i < a.size() ? i : 0] == b[i < b.size() ? i : 0]) return true;
+      }
+    }
+  }
+  return false;
+}
+
+/// Whether a tensor of the second columns shares memory with one of the first; with `among_first`, also whether two of
+/// the first do.
+bool shares_memory(const py::list& first, const py::list& second, bool among_first) {
+  range_set ranges;
+  for (const py::list* columns : {&first, &second}) {
+    for (const py::handle column : *columns) {
+      for (PyObject* each : entries_of(column.ptr())) {
+        const footprint bytes = is_tensor(each) ? footprint_of(THPVariable_Unpack(each), 0, false) : footprint{};
+        if (bytes.begin == bytes.end) continue;
+        if ((columns == &second || among_first) && ranges.touches(bytes)) return true;
+        if (columns == &first) ranges.add(bytes);
+      }
+    }
+  }
+  return false;
+}
+
+}  // namespace
+
+void define_tracing(py::module_& module) {
+  module.def("stand_in", stand_in).def("common_kind", common_kind).def("has_twins", has_twins).def("shares_memory", shares_memory);
+}
+
+}  // namespace eachwise::detail::binding
