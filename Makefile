@@ -113,8 +113,8 @@ test-host-compilers: host-compilers
 	  ctest --test-dir "$$folder" -R '^(example_|linking.registered)' --output-on-failure --no-tests=error || exit; \
 	done
 
-format:
-	@$(call with,lint) clang-format -i $(cpp_files) && ruff check --quiet --fix-only && ruff format
+format: library
+	@$(call with,lint) "$$python" tools/operations.py && clang-format -i $(cpp_files) && ruff check --quiet --fix-only && ruff format
 
 lint: library
 	@$(call with,lint) \

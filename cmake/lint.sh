@@ -5,7 +5,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 tidy=${CLANG_TIDY:-clang-tidy}
-flags=(-std=c++20 -Iinclude -Itests/cpp -Wall -Wextra)
+flags=(-std=c++20 -Iinclude -Isrc -Itests/cpp -Wall -Wextra -Wno-missing-field-initializers)
 failed=0
 work=$(mktemp -d)
 trap 'rm -r "$work"' EXIT

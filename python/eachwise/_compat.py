@@ -42,7 +42,7 @@ def dispatch_modes() -> list[Any]:
 @contextlib.contextmanager
 def unobserved() -> Iterator[None]:
     """For ops on samples, which no mode should see."""
-    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch(), no_autocast():  # type: ignore[attr-defined]
+    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch(), no_autocast():
         yield
 
 

@@ -7,15 +7,14 @@ import torch as _torch
 
 from ._lists import operations as _operations
 
-_IN_BOTH_FORMS = """
-    abs acos add addcdiv addcmul asin atan ceil clamp_max clamp_min cos cosh div erf erfc exp expm1 floor frac lerp
-    lgamma log log10 log1p log2 maximum minimum mul neg pow reciprocal round rsqrt sigmoid sign sin sinh sqrt sub tan
-    tanh trunc
+# tools/operations.py writes these from the table of operations, which only the binding can read.
+__all__ = """
+    abs abs_ acos acos_ add add_ addcdiv addcdiv_ addcmul addcmul_ asin asin_ atan atan_ ceil ceil_ clamp_max clamp_max_
+    clamp_min clamp_min_ clone copy_ cos cos_ cosh cosh_ div div_ erf erf_ erfc erfc_ exp exp_ expm1 expm1_ floor floor_
+    frac frac_ lerp lerp_ lgamma lgamma_ log log10 log10_ log1p log1p_ log2 log2_ log_ max maximum maximum_ minimum
+    minimum_ mul mul_ neg neg_ norm pow pow_ powsum reciprocal reciprocal_ round round_ rsqrt rsqrt_ sigmoid sigmoid_
+    sign sign_ sin sin_ sinh sinh_ sqrt sqrt_ sub sub_ tan tan_ tanh tanh_ trunc trunc_ zero_
 """.split()
-
-__all__ = sorted(
-    [*_IN_BOTH_FORMS, *(f"{name}_" for name in _IN_BOTH_FORMS), "clone", "copy_", "max", "norm", "powsum", "zero_"]
-)
 
 
 def _function(name: str) -> _Callable[..., _Any]:

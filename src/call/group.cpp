@@ -38,7 +38,8 @@ prepared_run& group::prepare(total* part_of, bool is_last_part) {
   for (std::size_t slot = 0; slot < slots.size(); ++slot) {
     const kind input = slot < traits_.size() ? signature.inputs[slot] : kind{.per_item = part_of == nullptr};
     const u32 words = !input.per_item ? 0 : input.form == kind::host ? number_words : 1;
-    batch_slots_[slot] = {slots[slot].words.data() + first_taken * words, words * u32{sizeof(u64)}, slots[slot].changes};
+    batch_slots_[slot] = {slots[slot].words.data() + first_taken * words, words * u32{sizeof(u64)},
+                          slots[slot].changes};
     if (input.form == kind::cell && (traits_[slot] & skips_call) != 0)
       taken.skip = reinterpret_cast<const float*>(slots[slot].words[0]);
   }

@@ -40,7 +40,8 @@ class group {
 
   /// Makes room for at least `wanted` more rows, of the `most` that may still come.
   void make_room(std::size_t wanted, std::size_t most) {
-    if (count + wanted > sizes.words.size()) resize(count + std::min(most, std::max<std::size_t>({wanted, count, 512})));
+    if (count + wanted > sizes.words.size())
+      resize(count + std::min(most, std::max<std::size_t>({wanted, count, 512})));
   }
 
   /// Takes the rows of the items before `end` that have not been taken yet, and says whether there are any.

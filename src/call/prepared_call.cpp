@@ -32,7 +32,8 @@ thread_local kept_calls kept;
 
 std::unique_ptr<prepared_call> prepared_call::take(const key& name) {
   kept_calls& mine = kept;
-  const auto found = std::find_if(mine.calls.rbegin(), mine.calls.rend(), [&](const kept_call& each) { return each.name == name; });
+  const auto found =
+      std::find_if(mine.calls.rbegin(), mine.calls.rend(), [&](const kept_call& each) { return each.name == name; });
   return found == mine.calls.rend() ? std::make_unique<prepared_call>() : mine.remove(found.base() - 1);
 }
 

@@ -30,7 +30,8 @@ void prepared_run::connect(std::size_t index) {
     operand& made = planned.operands[k];
     if (is_in_slot(c)) {
       const u32 element_bytes = c.kind == port::array ? facts(n.type).bytes : 0;
-      made = {items_.slots[c.slot].data, sizeof(void*), items_.slots[c.slot].stride, element_bytes, 1, k >= p.inputs.size()};
+      made = {items_.slots[c.slot].data, sizeof(void*), items_.slots[c.slot].stride, element_bytes, 1,
+              k >= p.inputs.size()};
     } else if (c.kind == port::value) {
       made = {(*values_)[c.node].data, facts(n.type).bytes, (*values_)[c.node].stride};
     } else if (c.kind == port::partials) {
@@ -67,7 +68,8 @@ void prepared_run::prepare(const batch& items, total* part_of, bool is_last_part
   values_.emplace(code_.nodes, code_.plan.on_host, items);
   for (std::size_t index = 0; index < passes_.size(); ++index) connect(index);
   const u64 tiles_before = part_of == nullptr ? 0 : part_of->tiles;
-  if (is_new_ || !items.is_like_last || tiles_before != tiles_before_ || !still_fits()) plan(tiles_before, part_of != nullptr);
+  if (is_new_ || !items.is_like_last || tiles_before != tiles_before_ || !still_fits())
+    plan(tiles_before, part_of != nullptr);
   passes_to_run_ = part_of == nullptr || is_last_part ? passes_.size() : 1;
   if (part_of != nullptr) part_of->tiles += passes_[0].tiles;
 }
@@ -170,7 +172,8 @@ std::vector<pass_report> prepared_run::describe() const {
     const bool looks_up = !planned.in_tables.empty();
     report.source = (looks_up ? tabulate_source : functor_source)(code_.nodes, p, code_.label);
     if (looks_up) report.kernels.emplace_back(tabulate_name);
-    for (const launch& each : planned.launches.all()) report.kernels.push_back(kernel_name(p, each.variant, each.size_class));
+    for (const launch& each : planned.launches.all())
+      report.kernels.push_back(kernel_name(p, each.variant, each.size_class));
   }
   return reports;
 }

@@ -12,7 +12,19 @@
 namespace eachwise::detail::engine {
 
 /// Why an item goes to PyTorch.
-enum class reason : u8 { none, broadcast, strided, sparse, subclass, conjugate, dtype, device, autograd, mode, overlap };
+enum class reason : u8 {
+  none,
+  broadcast,
+  strided,
+  sparse,
+  subclass,
+  conjugate,
+  dtype,
+  device,
+  autograd,
+  mode,
+  overlap
+};
 inline constexpr const char* reason_names[] = {"none",  "broadcast", "strided",  "sparse", "subclass", "conjugate",
                                                "dtype", "device",    "autograd", "mode",   "overlap"};
 

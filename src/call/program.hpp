@@ -25,7 +25,7 @@ struct program {
 /// One operand of every item: the address of an array or a cell, or the bytes of a value.
 struct slot_data {
   const void* data = nullptr;
-  u32 stride = 0;    ///< in bytes; 0 if the items share one
+  u32 stride = 0;   ///< in bytes; 0 if the items share one
   u64 changes = 0;  ///< the bits in which any address differs from that in the last batch
 };
 

@@ -45,6 +45,8 @@ class on_cpu final : public backend {
 
 }  // namespace
 
-std::unique_ptr<backend> cpu_backend(const graph& g, const pass_plan& plan) { return std::make_unique<on_cpu>(g, plan); }
+std::unique_ptr<backend> cpu_backend(const graph& g, const pass_plan& plan) {
+  return std::make_unique<on_cpu>(g, plan);
+}
 
 }  // namespace eachwise::detail::engine

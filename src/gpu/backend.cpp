@@ -60,7 +60,9 @@ class on_gpu final : public backend {
     const int arch = driver_card(device).arch;
     std::vector<std::future<loaded_kernel*>> compiling;
     for (std::size_t pass = 0; pass < launches.size(); ++pass) {
-      if (launches[pass].empty() || find({pass, arch, launches[pass][0].variant, launches[pass][0].size_class}) != nullptr) continue;
+      if (launches[pass].empty() ||
+          find({pass, arch, launches[pass][0].variant, launches[pass][0].size_class}) != nullptr)
+        continue;
       if (compiling.size() >= most_threads) compiling[compiling.size() - most_threads].wait();
       // Deferred if no thread can be started.
       compiling.push_back(std::async(std::launch::async | std::launch::deferred,
@@ -72,7 +74,8 @@ class on_gpu final : public backend {
   void run(std::size_t pass, context& where, const job& work, std::span<const launch> launches) const override {
     const card& gpu = driver_card(where.device);
     // The lookup table; or else the functor, whose one byte may be anything.
-    void* const second = !launches.empty() && launches[0].variant.load == load_method::table ? tabulate(pass, where, work) : nullptr;
+    void* const second =
+        !launches.empty() && launches[0].variant.load == load_method::table ? tabulate(pass, where, work) : nullptr;
     for (const launch& shape : launches) {
       loaded_kernel* const kernel = kernel_for(pass, gpu.arch, shape);
       const grid blocks = shape.grid_on(gpu, [&] { return resident_blocks(where.device, kernel, shape.threads); });
@@ -100,9 +103,10 @@ class on_gpu final : public backend {
     if (loaded_kernel* const known = find(key)) return known;
     const engine::pass& p = passes_[pass];
     loaded_kernel* const kernel =
-        shape.size_class < 0 ? shared_kernel(tabulate_source(g_, p, label_), tabulate_name, arch)
-                             : shared_kernel(shape.variant.load == load_method::table ? lookup_source : functor_source(g_, p, label_),
-                                             kernel_name(p, shape.variant, shape.size_class), arch);
+        shape.size_class < 0
+            ? shared_kernel(tabulate_source(g_, p, label_), tabulate_name, arch)
+            : shared_kernel(shape.variant.load == load_method::table ? lookup_source : functor_source(g_, p, label_),
+                            kernel_name(p, shape.variant, shape.size_class), arch);
     const std::scoped_lock lock(mutex_);
     return kernels_.emplace_back(key, kernel).second;
   }
@@ -116,8 +120,8 @@ class on_gpu final : public backend {
     }
     void* const lookup = where.scratch(sizeof(lookup_table));
     const int arch = driver_card(where.device).arch;
-    launch_on(where.device, where.stream, kernel_for(pass, arch, {.size_class = -1}), {(1 << 16) / 256, 256, 0, arch >= 90},
-              static_cast<const void*>(&lookup), sources);
+    launch_on(where.device, where.stream, kernel_for(pass, arch, {.size_class = -1}),
+              {(1 << 16) / 256, 256, 0, arch >= 90}, static_cast<const void*>(&lookup), sources);
     counted().launches.fetch_add(1, std::memory_order_relaxed);
     return lookup;
   }

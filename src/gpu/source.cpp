@@ -99,7 +99,7 @@ std::string functor_source(const graph& g, const pass& p, std::string_view label
   for (const node_id id : p.body) {
     const node& n = g[id];
     const std::string args = listed(n.arguments(), name);
-    const std::string value = n.code == op::cast ? args
+    const std::string value = n.code == op::cast          ? args
                               : shares_code && is_long(n) ? concat("out_of_line(", callee(n.code), ", ", args, ")")
                                                           : concat(callee(n.code), "(", args, ")");
     text +=
@@ -132,7 +132,8 @@ std::string kernel_name(const pass& p, const kernel_variant& variant, int size_c
 }
 
 std::string tabulate_source(const graph& g, const pass& p, std::string_view label) {
-  std::string text = concat(functor_source(g, p, label), "\n", lookup_source, "\nnamespace eachwise::detail {\n\nstruct bound_functor {\n");
+  std::string text = concat(functor_source(g, p, label), "\n", lookup_source,
+                            "\nnamespace eachwise::detail {\n\nstruct bound_functor {\n");
   std::string element;
   const std::string arguments = listed(p.inputs, [&](const connection& c) -> std::string {
     if (c.kind == port::array) {

@@ -24,13 +24,15 @@ struct expr {
 template <class... Rest>
 expr call(op function, expr first, Rest... rest) {
   [[maybe_unused]] const auto id_of = [&]<class T>(T each) {
-    if constexpr (same<T, expr>) return each.id;
-    else return first.constant(each).id;
+    if constexpr (same<T, expr>)
+      return each.id;
+    else
+      return first.constant(each).id;
   };
   return {first.g, first.g->apply(function, std::array{first.id, id_of(rest)...})};
 }
 
-#define EACHWISE_OPERATOR(sign, function)                                      \
+#define EACHWISE_OPERATOR(sign, function)                                        \
   inline expr operator sign(expr a, expr b) { return call(op::function, a, b); } \
   inline expr operator sign(expr a, double b) { return a sign a.constant(b); }   \
   inline expr operator sign(double a, expr b) { return b.constant(a) sign b; }
@@ -59,7 +61,12 @@ class formula {
  public:
   formula(const step& taken, std::vector<variable> arguments, const record& whole, const item_signature& signature,
           lowered& made)
-      : common(taken.common), signature(signature), step_(taken), arguments_(std::move(arguments)), record_(whole), made_(made) {}
+      : common(taken.common),
+        signature(signature),
+        step_(taken),
+        arguments_(std::move(arguments)),
+        record_(whole),
+        made_(made) {}
 
   const dtype common;  ///< what the tensors are converted to; arithmetic widens it if it has 16 bits
   const item_signature& signature;

@@ -1,7 +1,7 @@
 #include "loops.hpp"
 
-#include <eachwise/device/math/dither.hpp>
 #include <eachwise/device/math.hpp>
+#include <eachwise/device/math/dither.hpp>
 #include <eachwise/device/operands/registers.hpp>
 
 namespace eachwise::detail::engine {
@@ -76,7 +76,7 @@ loop loop_for(const graph& g, const node& n) {
   const dtype argument = g[n.arguments().back()].type;
   switch (n.code) {
 #define EACHWISE_ROW(name, arity, takes, gives, row) \
-  case op::name:                                \
+  case op::name:                                     \
     return function_loop<plain_t<decltype(eachwise::name)>, op::name>(argument);
     EACHWISE_FUNCTIONS(EACHWISE_ROW)
 #undef EACHWISE_ROW

@@ -71,13 +71,16 @@ class lowering {
   variable argument(const step& taken, std::size_t k) {
     const parameter& declared = taken.row->parameters[k];
     const step::argument& given = taken.arguments.at(k);
-    if (given.form == step::argument::absent) return declared.otherwise ? number(*declared.otherwise, dtype::float64) : variable{};
+    if (given.form == step::argument::absent)
+      return declared.otherwise ? number(*declared.otherwise, dtype::float64) : variable{};
     const auto position = static_cast<u32>(given.form == step::argument::variable ? given.value : 0);
-    const variable found = given.form == step::argument::number ? number(given.value, given.type) : variables_.at(position);
+    const variable found =
+        given.form == step::argument::number ? number(given.value, given.type) : variables_.at(position);
     // If PyTorch has taken an integer that overflows, it has its own idea of what that means.
     const bool is_graded_input = found.is_input && inputs_[position].has(is_graded) && found.is.grade >= first_edge;
     if (declared.has(must_fit) && found.is.type == dtype::int64 && (is_graded_input || !found.is_input))
-      require(!overflows(is_graded_input ? example_of(declared, found.is.grade) : found.known.value_or(0), taken.common));
+      require(
+          !overflows(is_graded_input ? example_of(declared, found.is.grade) : found.known.value_or(0), taken.common));
     return found;
   }
 

@@ -11,9 +11,12 @@ constexpr double infinite = std::numeric_limits<double>::infinity();
 
 template <op Function>
 expr direct(formula& f) {
-  if constexpr (facts(Function).arity == 1) return call(Function, f[0]);
-  else if constexpr (facts(Function).arity == 2) return call(Function, f[0], f[1]);
-  else return call(Function, f[0], f[1], f[2]);
+  if constexpr (facts(Function).arity == 1)
+    return call(Function, f[0]);
+  else if constexpr (facts(Function).arity == 2)
+    return call(Function, f[0], f[1]);
+  else
+    return call(Function, f[0], f[1], f[2]);
 }
 
 /// a + alpha * b, where alpha is argument k.
@@ -49,8 +52,10 @@ expr clamped(formula& f) {
 template <op Function, bool IsBitwise>
 expr logic(formula& f) {
   require(!IsBitwise || f.common == dtype::boolean);
-  if constexpr (facts(Function).arity == 1) return call(Function, f.truth(0));
-  else return call(Function, f.truth(0), f.truth(1));
+  if constexpr (facts(Function).arity == 1)
+    return call(Function, f.truth(0));
+  else
+    return call(Function, f.truth(0), f.truth(1));
 }
 
 expr as_float(expr x) { return facts(x.type()).kind < category::floating ? x.to(dtype::float32) : x; }
@@ -118,6 +123,7 @@ std::vector<operation> make_table() {
   const parameter type{"dtype", takes_dtype | may_be_absent};
 
 #define EACHWISE_FORMULA(...) [](formula& f) -> expr { return __VA_ARGS__; }
+  // clang-format off
   std::vector<operation> rows{
       {"add", {self, other_or_tensor, alpha}, EACHWISE_FORMULA(plus(f, f[0], f[1], 2)), listed},
       {"sub", {self, other, alpha}, EACHWISE_FORMULA(minus(f, f[0], f[1], 2)), listed},
@@ -126,18 +132,23 @@ std::vector<operation> make_table() {
       {"rdiv", {self, other}, EACHWISE_FORMULA(f[1] / f[0]), autocasts},
       {"abs", {self}, EACHWISE_FORMULA(call(op::abs, f.own(0))), listed},
       {"square", {self}, EACHWISE_FORMULA(f[0] * f[0]), autocasts},
-      {"pow", {{"input self", takes_tensors | takes_number, {}, {}, "self"}, exponent}, EACHWISE_FORMULA(power(f, f[0])), listed | autocasts},
-      {"lerp", {self, {.keywords = "end", .names = "tensors1"}, {"weight", operand | must_fit, {}, {}, "weight weights"}}, direct<op::lerp>, listed},
+      {"pow", {{"input self", takes_tensors | takes_number, {}, {}, "self"}, exponent},
+       EACHWISE_FORMULA(power(f, f[0])), listed | autocasts},
+      {"lerp", {self, {.keywords = "end", .names = "tensors1"}, {"weight", operand | must_fit, {}, {},
+       "weight weights"}}, direct<op::lerp>, listed},
       {"addcmul", {self, {"tensor1"}, {"tensor2", takes_tensors | may_be_on_cpu}, value},
-       EACHWISE_FORMULA(f.is(3, 1) ? call(op::fma, f[1], f[2], f[0]) : call(op::fma, f[3], f[1] * f[2], f[0])), listed | autocast_promotes},
+       EACHWISE_FORMULA(f.is(3, 1) ? call(op::fma, f[1], f[2], f[0]) : call(op::fma, f[3], f[1] * f[2], f[0])),
+       listed | autocast_promotes},
       {"addcdiv", {self, {"tensor1"}, {"tensor2"}, {"value", value.traits, 1, {}, value.names}},
        EACHWISE_FORMULA(call(op::fma, f[3], f[1] / f[2], f[0])), listed | autocast_promotes},
 
       {"clamp", {self, bound("min"), bound("max")}, clamped, selects},
       {"clamp_min", {self, bound("min")}, direct<op::maximum>, listed | selects, "maximum maximum_"},
       {"clamp_max", {self, bound("max")}, direct<op::minimum>, listed | selects, "minimum minimum_"},
-      {"where", {{"condition", is_unpromoted}, bound("input self"), bound("other")}, EACHWISE_FORMULA(call(op::where, f.truth(0), f[1], f[2])), selects},
-      {"masked_fill", {self, {"mask", is_unpromoted}, filling}, EACHWISE_FORMULA(call(op::where, f.truth(1), f[2], f[0])), selects},
+      {"where", {{"condition", is_unpromoted}, bound("input self"), bound("other")},
+       EACHWISE_FORMULA(call(op::where, f.truth(0), f[1], f[2])), selects},
+      {"masked_fill", {self, {"mask", is_unpromoted}, filling},
+       EACHWISE_FORMULA(call(op::where, f.truth(1), f[2], f[0])), selects},
 
       {"isnan", {self}, EACHWISE_FORMULA(call(op::ne, f.own(0), f.own(0)))},
       {"isinf", {self}, is_infinite},
@@ -153,14 +164,19 @@ std::vector<operation> make_table() {
 
       {"relu", {self}, EACHWISE_FORMULA(call(op::maximum, f[0], 0))},
       {"relu6", {self}, EACHWISE_FORMULA(between(f[0], 0, 6))},
-      {"hardtanh", {self, setting("min_val", -1), setting("max_val", 1)}, EACHWISE_FORMULA(between(f[0], f[1], f[2])), selects},
-      {"leaky_relu", {self, setting("negative_slope", 0.01)}, EACHWISE_FORMULA(call(op::where, f[0] > 0, f[0], f[0] * f[1]))},
-      {"elu", {self, setting("alpha", 1)}, EACHWISE_FORMULA(call(op::where, f[0] > 0, f[0], f[1] * call(op::expm1, f[0])))},
+      {"hardtanh", {self, setting("min_val", -1), setting("max_val", 1)}, EACHWISE_FORMULA(between(f[0], f[1], f[2])),
+       selects},
+      {"leaky_relu", {self, setting("negative_slope", 0.01)},
+       EACHWISE_FORMULA(call(op::where, f[0] > 0, f[0], f[0] * f[1]))},
+      {"elu", {self, setting("alpha", 1)},
+       EACHWISE_FORMULA(call(op::where, f[0] > 0, f[0], f[1] * call(op::expm1, f[0])))},
       {"gelu", {self, {.keywords = "approximate", .otherwise = 0, .words = "none tanh"}}, gelu_of},
       {"silu", {self}, EACHWISE_FORMULA(f[0] * call(op::sigmoid, f[0]))},
-      {"softplus", {self, setting("beta", 1), setting("threshold", 20)}, EACHWISE_FORMULA(softplus(f[0], f[1], f[2])), autocasts},
+      {"softplus", {self, setting("beta", 1), setting("threshold", 20)}, EACHWISE_FORMULA(softplus(f[0], f[1], f[2])),
+       autocasts},
       {"mish", {self}, EACHWISE_FORMULA(f[0] * call(op::tanh, softplus(f[0], f[0].constant(1), f[0].constant(20))))},
-      {"logsigmoid", {self}, EACHWISE_FORMULA(call(op::minimum, f[0], 0) - call(op::log1p, call(op::exp, -call(op::abs, f[0]))))},
+      {"logsigmoid", {self}, EACHWISE_FORMULA(call(op::minimum, f[0], 0) - call(op::log1p, call(op::exp, -call(op::abs,
+       f[0]))))},
       {"hardsigmoid", {self}, EACHWISE_FORMULA(hardsigmoid(f[0]))},
       {"hardswish", {self}, EACHWISE_FORMULA(f[0] * hardsigmoid(f[0]))},
 
@@ -168,7 +184,8 @@ std::vector<operation> make_table() {
       {"round_stochastically", {self, {"like"}, {"place"}, {"stream"}}, dithered, rounds},
       {"clone", {self}, EACHWISE_FORMULA(f.own(0)), 0, "clone"},
       {"detach", {self}, EACHWISE_FORMULA(f.own(0))},
-      {"copy", {self, {"src other", takes_tensors | may_be_on_cpu | is_unpromoted, {}, {}, "src"}, {"non_blocking", takes_flag, 0}}, EACHWISE_FORMULA(f.own(1)), 0, "copy_"},
+      {"copy", {self, {"src other", takes_tensors | may_be_on_cpu | is_unpromoted, {}, {}, "src"}, {"non_blocking",
+       takes_flag, 0}}, EACHWISE_FORMULA(f.own(1)), 0, "copy_"},
       {"fill", {self, filling}, EACHWISE_FORMULA(f.own(1))},
       {"zero", {self}, EACHWISE_FORMULA(f[0].constant(0)), 0, "zero_"},
       {"full_like", {self, filling, type}, EACHWISE_FORMULA(f.own(1)), rounds},
@@ -185,6 +202,7 @@ std::vector<operation> make_table() {
       {"powsum", {self, {"ord", takes_number | read_on_host, 2, {1, 2}}, type},
        EACHWISE_FORMULA(reduced(op::sum, power(f, call(op::abs, norm_operand(f, f.common))))), reduces, "powsum"},
   };
+  // clang-format on
 #undef EACHWISE_FORMULA
 
   const std::vector<parameter> by_arity[] = {{}, {self}, {self, other_or_tensor}, {}};

@@ -13,38 +13,38 @@
 namespace eachwise::detail::engine {
 
 // X(trait of a parameter), with what it means. A call's inputs are described by the same ones.
-#define EACHWISE_PARAMETER_TRAITS(X)                                                                         \
-  X(takes_tensors)       /* one for each item */                                                             \
-  X(takes_tensor)        /* a 0-d one */                                                                     \
-  X(takes_number)        /* or a 0-d tensor, which then behaves as a number */                               \
-  X(takes_numbers)       /* one for each item */                                                             \
-  X(takes_number_tensor) /* a 1-D CPU tensor with a number for each item */                                  \
-  X(takes_flag)                                                                                              \
-  X(takes_dtype)                                                                                             \
-  X(may_be_absent)       /* None, or an empty list */                                                        \
-  X(may_be_on_cpu)       /* a 0-d CPU tensor may stand beside tensors on a GPU */                            \
-  X(holds_one_value)     /* each tensor has one element, in any shape, and behaves as a number */            \
-  X(read_on_host)        /* its value selects the formula, so a tensor is read before the call */            \
-  X(must_fit)            /* a number that overflows the type of the arithmetic is an error */                \
-  X(is_graded)           /* an integer's size is part of its kind, so that PyTorch can refuse it as usual */ \
-  X(is_unpromoted)       /* it has no say in the dtype that the arguments are converted to */                \
-  X(is_like_tensor)      /* a number promotes as a 0-d tensor would */                                       \
-  X(is_written)                                                                                              \
-  X(keeps_version)       /* a write does not advance autograd's counter */                                   \
-  X(is_tracked)          /* autograd must see the call, if a tensor requires gradients */                    \
-  X(skips_call)          /* a float on the device; if it is non-zero, the call does nothing */               \
-  X(is_raised)           /* a float on the device that the call may set to 1 */
+#define EACHWISE_PARAMETER_TRAITS(X)                                                                     \
+  X(takes_tensors)       /* one for each item */                                                         \
+  X(takes_tensor)        /* a 0-d one */                                                                 \
+  X(takes_number)        /* or a 0-d tensor, which then behaves as a number */                           \
+  X(takes_numbers)       /* one for each item */                                                         \
+  X(takes_number_tensor) /* a 1-D CPU tensor with a number for each item */                              \
+  X(takes_flag)                                                                                          \
+  X(takes_dtype)                                                                                         \
+  X(may_be_absent)   /* None, or an empty list */                                                        \
+  X(may_be_on_cpu)   /* a 0-d CPU tensor may stand beside tensors on a GPU */                            \
+  X(holds_one_value) /* each tensor has one element, in any shape, and behaves as a number */            \
+  X(read_on_host)    /* its value selects the formula, so a tensor is read before the call */            \
+  X(must_fit)        /* a number that overflows the type of the arithmetic is an error */                \
+  X(is_graded)       /* an integer's size is part of its kind, so that PyTorch can refuse it as usual */ \
+  X(is_unpromoted)   /* it has no say in the dtype that the arguments are converted to */                \
+  X(is_like_tensor)  /* a number promotes as a 0-d tensor would */                                       \
+  X(is_written)                                                                                          \
+  X(keeps_version) /* a write does not advance autograd's counter */                                     \
+  X(is_tracked)    /* autograd must see the call, if a tensor requires gradients */                      \
+  X(skips_call)    /* a float on the device; if it is non-zero, the call does nothing */                 \
+  X(is_raised)     /* a float on the device that the call may set to 1 */
 
-#define EACHWISE_OPERATION_TRAITS(X)                                                             \
-  X(inner)             /* a function object that only other rows' formulas call */               \
-  X(listed)            /* `ew.foreach` has it under its own name, in place and not */            \
-  X(compares)          /* its arguments are rounded to their common dtype */                     \
-  X(selects)           /* it rounds nothing, so packed 16-bit instructions give its bits */      \
-  X(rounds)            /* a 16-bit result is rounded at once, as a cast's is */                  \
-  X(reduces)           /* over an item */                                                        \
-  X(totals)            /* it reduces over all items, and gives its results itself */             \
-  X(autocasts)         /* under autocast on a GPU, 16-bit arguments become float32 */            \
-  X(autocast_promotes) /* the same, if another argument is float32 */                            \
+#define EACHWISE_OPERATION_TRAITS(X)                                                        \
+  X(inner)             /* a function object that only other rows' formulas call */          \
+  X(listed)            /* `ew.foreach` has it under its own name, in place and not */       \
+  X(compares)          /* its arguments are rounded to their common dtype */                \
+  X(selects)           /* it rounds nothing, so packed 16-bit instructions give its bits */ \
+  X(rounds)            /* a 16-bit result is rounded at once, as a cast's is */             \
+  X(reduces)           /* over an item */                                                   \
+  X(totals)            /* it reduces over all items, and gives its results itself */        \
+  X(autocasts)         /* under autocast on a GPU, 16-bit arguments become float32 */       \
+  X(autocast_promotes) /* the same, if another argument is float32 */                       \
   X(stands_alone)      /* PyTorch has no such function for one tensor, to try or to hand over to */
 
 enum class trait_position : u8 {

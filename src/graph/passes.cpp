@@ -11,8 +11,8 @@ constexpr u32 most_reductions_a_pass = 12;
 
 enum class level : u8 { host, item, element };
 
-/// A node's stage counts the passes of reductions that come before it. Stage s is known after item pass s, which follows
-/// element pass s - 1.
+/// A node's stage counts the passes of reductions that come before it. Stage s is known after item pass s, which
+/// follows element pass s - 1.
 class splitter {
  public:
   explicit splitter(const graph& g)

@@ -13,59 +13,59 @@ enum domain : u8 { floats = 4, inexact = 4 + 8, ordered = 1 + 2 + 4, everything 
 enum class yields : u8 { same, truth, magnitude };
 
 // X(function object, arguments, domain, yields, its traits as an operation: see operations.hpp)
-#define EACHWISE_FUNCTIONS(X) \
-  X(add, 2, everything, same, inner) \
-  X(sub, 2, everything, same, inner) \
-  X(mul, 2, everything, same, listed) \
-  X(div, 2, inexact, same, inner) \
-  X(pow, 2, ordered, same, inner) \
-  X(fma, 3, everything, same, inner) \
-  X(lerp, 3, inexact, same, inner) \
-  X(neg, 1, everything, same, listed) \
-  X(abs, 1, everything, magnitude, inner) \
-  X(sign, 1, ordered, same, listed) \
+#define EACHWISE_FUNCTIONS(X)                         \
+  X(add, 2, everything, same, inner)                  \
+  X(sub, 2, everything, same, inner)                  \
+  X(mul, 2, everything, same, listed)                 \
+  X(div, 2, inexact, same, inner)                     \
+  X(pow, 2, ordered, same, inner)                     \
+  X(fma, 3, everything, same, inner)                  \
+  X(lerp, 3, inexact, same, inner)                    \
+  X(neg, 1, everything, same, listed)                 \
+  X(abs, 1, everything, magnitude, inner)             \
+  X(sign, 1, ordered, same, listed)                   \
   X(reciprocal, 1, inexact, same, listed | autocasts) \
-  X(sqrt, 1, inexact, same, listed) \
-  X(minimum, 2, ordered, same, selects) \
-  X(maximum, 2, ordered, same, selects) \
-  X(fmin, 2, ordered, same, selects) \
-  X(fmax, 2, ordered, same, selects) \
-  X(eq, 2, everything, truth, compares) \
-  X(ne, 2, everything, truth, compares) \
-  X(lt, 2, ordered, truth, compares) \
-  X(le, 2, ordered, truth, compares) \
-  X(gt, 2, ordered, truth, compares) \
-  X(ge, 2, ordered, truth, compares) \
-  X(isfinite, 1, inexact, truth, inner) \
-  X(logical_and, 2, ordered, truth, inner) \
-  X(logical_or, 2, ordered, truth, inner) \
-  X(logical_not, 1, ordered, truth, inner) \
-  X(where, 3, everything, same, inner) \
-  X(ceil, 1, ordered, same, listed) \
-  X(floor, 1, ordered, same, listed) \
-  X(round, 1, ordered, same, listed) \
-  X(trunc, 1, ordered, same, listed) \
-  X(frac, 1, floats, same, listed) \
-  X(acos, 1, floats, same, listed | autocasts) \
-  X(asin, 1, floats, same, listed | autocasts) \
-  X(atan, 1, floats, same, listed) \
-  X(cos, 1, floats, same, listed) \
-  X(cosh, 1, floats, same, listed | autocasts) \
-  X(erf, 1, floats, same, listed) \
-  X(erfc, 1, floats, same, listed) \
-  X(exp, 1, floats, same, listed | autocasts) \
-  X(expm1, 1, floats, same, listed | autocasts) \
-  X(gelu, 1, floats, same, inner) \
-  X(lgamma, 1, floats, same, listed) \
-  X(log, 1, floats, same, listed | autocasts) \
-  X(log10, 1, floats, same, listed | autocasts) \
-  X(log1p, 1, floats, same, listed | autocasts) \
-  X(log2, 1, floats, same, listed | autocasts) \
-  X(rsqrt, 1, floats, same, listed | autocasts) \
-  X(sigmoid, 1, floats, same, listed) \
-  X(sin, 1, floats, same, listed) \
-  X(sinh, 1, floats, same, listed | autocasts) \
-  X(tan, 1, floats, same, listed | autocasts) \
+  X(sqrt, 1, inexact, same, listed)                   \
+  X(minimum, 2, ordered, same, selects)               \
+  X(maximum, 2, ordered, same, selects)               \
+  X(fmin, 2, ordered, same, selects)                  \
+  X(fmax, 2, ordered, same, selects)                  \
+  X(eq, 2, everything, truth, compares)               \
+  X(ne, 2, everything, truth, compares)               \
+  X(lt, 2, ordered, truth, compares)                  \
+  X(le, 2, ordered, truth, compares)                  \
+  X(gt, 2, ordered, truth, compares)                  \
+  X(ge, 2, ordered, truth, compares)                  \
+  X(isfinite, 1, inexact, truth, inner)               \
+  X(logical_and, 2, ordered, truth, inner)            \
+  X(logical_or, 2, ordered, truth, inner)             \
+  X(logical_not, 1, ordered, truth, inner)            \
+  X(where, 3, everything, same, inner)                \
+  X(ceil, 1, ordered, same, listed)                   \
+  X(floor, 1, ordered, same, listed)                  \
+  X(round, 1, ordered, same, listed)                  \
+  X(trunc, 1, ordered, same, listed)                  \
+  X(frac, 1, floats, same, listed)                    \
+  X(acos, 1, floats, same, listed | autocasts)        \
+  X(asin, 1, floats, same, listed | autocasts)        \
+  X(atan, 1, floats, same, listed)                    \
+  X(cos, 1, floats, same, listed)                     \
+  X(cosh, 1, floats, same, listed | autocasts)        \
+  X(erf, 1, floats, same, listed)                     \
+  X(erfc, 1, floats, same, listed)                    \
+  X(exp, 1, floats, same, listed | autocasts)         \
+  X(expm1, 1, floats, same, listed | autocasts)       \
+  X(gelu, 1, floats, same, inner)                     \
+  X(lgamma, 1, floats, same, listed)                  \
+  X(log, 1, floats, same, listed | autocasts)         \
+  X(log10, 1, floats, same, listed | autocasts)       \
+  X(log1p, 1, floats, same, listed | autocasts)       \
+  X(log2, 1, floats, same, listed | autocasts)        \
+  X(rsqrt, 1, floats, same, listed | autocasts)       \
+  X(sigmoid, 1, floats, same, listed)                 \
+  X(sin, 1, floats, same, listed)                     \
+  X(sinh, 1, floats, same, listed | autocasts)        \
+  X(tan, 1, floats, same, listed | autocasts)         \
   X(tanh, 1, floats, same, listed)
 
 enum class op : u8 {

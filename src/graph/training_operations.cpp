@@ -52,7 +52,9 @@ expr adam(formula& f) {
   f.write(square, v);
   if (f.flag(amsgrad)) f.write(peak, v = call(op::maximum, f[peak], v));
   // 1 - beta^step would cancel in float; this does not.
-  const auto correction = [&](int beta) { return -call(op::expm1, f[step] * s.rounded(call(op::log, s.precise(beta)))); };
+  const auto correction = [&](int beta) {
+    return -call(op::expm1, f[step] * s.rounded(call(op::log, s.precise(beta))));
+  };
   const expr denominator = call(op::sqrt, v) * call(op::rsqrt, correction(beta2)) + f[eps];
   return p - f[lr] / correction(beta1) * m / denominator;
 }
@@ -126,17 +128,28 @@ std::vector<operation> training_operations() {
     own.insert(own.end(), {grad_scale, {"found_inf", found_inf.traits | skips_call}});
     return operation{name, std::move(own), compute, stands_alone, name};
   };
-  const std::vector<parameter> of_adam{{"exp_avgs", state}, {"exp_avg_sqs", state}, {"max_exp_avg_sqs", state | may_be_absent}, steps, lr, {"beta1", takes_number}, {"beta2", takes_number}, weight_decay, eps, {"amsgrad", takes_flag}, maximize};
+  // clang-format off
+  const std::vector<parameter> of_adam{
+      {"exp_avgs", state}, {"exp_avg_sqs", state}, {"max_exp_avg_sqs", state | may_be_absent}, steps, lr,
+      {"beta1", takes_number}, {"beta2", takes_number}, weight_decay, eps, {"amsgrad", takes_flag}, maximize};
   return {
       fused("_fused_adam_", adam<false>, of_adam),
       fused("_fused_adamw_", adam<true>, of_adam),
-      fused("_fused_sgd_", sgd, {{"momentum_buffer_list", state | may_be_absent}, weight_decay, {"momentum", takes_number, {}, {0}}, lr, {"dampening", takes_number}, {"nesterov", takes_flag}, maximize, {"is_first_step", takes_flag}}),
-      fused("_fused_adagrad_", adagrad, {{"state_sums", state}, steps, lr, {"lr_decay", takes_number}, weight_decay, eps, maximize}),
-      {"_unscale_", {{"self", state}, {"found_inf", one_value | is_raised}, {"inv_scale", one_value}}, unscale, 0, "_unscale_"},
-      {"_total_norm", {{"tensors"}, norm_order_parameter(), {"max_norm", takes_number | may_be_absent}, grad_scale, found_inf}, total_norm, totals | stands_alone, "_total_norm"},
-      {"_scale_", {gradients, {"factor", one_value}, {"skip", one_value | may_be_absent | skips_call}}, [](formula& f) { return f[0] * f[1]; }, 0, "_scale_"},
-      {"_clamp_", {gradients, {"min", takes_number}, {"max", takes_number}}, [](formula& f) { return call(op::minimum, call(op::maximum, f[0], f[1]), f[2]); }, 0, "_clamp_"},
+      fused("_fused_sgd_", sgd, {{"momentum_buffer_list", state | may_be_absent}, weight_decay, {"momentum",
+       takes_number, {}, {0}}, lr, {"dampening", takes_number}, {"nesterov", takes_flag}, maximize, {"is_first_step",
+       takes_flag}}),
+      fused("_fused_adagrad_", adagrad,
+       {{"state_sums", state}, steps, lr, {"lr_decay", takes_number}, weight_decay, eps, maximize}),
+      {"_unscale_", {{"self", state}, {"found_inf", one_value | is_raised}, {"inv_scale", one_value}}, unscale, 0,
+       "_unscale_"},
+      {"_total_norm", {{"tensors"}, norm_order_parameter(), {"max_norm", takes_number | may_be_absent}, grad_scale,
+       found_inf}, total_norm, totals | stands_alone, "_total_norm"},
+      {"_scale_", {gradients, {"factor", one_value}, {"skip", one_value | may_be_absent | skips_call}},
+       [](formula& f) { return f[0] * f[1]; }, 0, "_scale_"},
+      {"_clamp_", {gradients, {"min", takes_number}, {"max", takes_number}},
+       [](formula& f) { return call(op::minimum, call(op::maximum, f[0], f[1]), f[2]); }, 0, "_clamp_"},
   };
+  // clang-format on
 }
 
 }  // namespace eachwise::detail::engine

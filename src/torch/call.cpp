@@ -28,13 +28,18 @@ prepared_call::key key_of(const list_call& call) {
 
 class running_call {
  public:
-  running_call(const list_call& call, prepared_call& prepared) : call_(call), called_(call.called), prepared_(prepared), reader_(call) {}
+  running_call(const list_call& call, prepared_call& prepared)
+      : call_(call), called_(call.called), prepared_(prepared), reader_(call) {}
 
   /// Gives the reason why the whole call cannot go on like this, if there is one.
   reason read_items() {
     // An item that is written under autograd may make a later one need it too.
-    const unsigned stops_for = called_.has(stands_alone) ? ~0U : call_.declines_for |
-                               ((called_.writes || called_.is_traced) && call_.hands_over == reason::none ? bit(reason::autograd) : 0);
+    const unsigned stops_for =
+        called_.has(stands_alone)
+            ? ~0U
+            : call_.declines_for |
+                  ((called_.writes || called_.is_traced) && call_.hands_over == reason::none ? bit(reason::autograd)
+                                                                                             : 0);
     for (std::size_t item = 0; item < call_.items;) {
       reason why = reader_.read(item);
       if (why == reason::none) why = call_.hands_over;
@@ -83,7 +88,8 @@ class running_call {
     report.handed_over.insert(report.handed_over.end(), handed_over_.begin(), handed_over_.end());
     for (group& each : prepared_.groups) {
       const u64* const sizes = each.sizes.words.data();
-      explanation::group described{device_of(each.device).str(), {}, each.count, std::accumulate(sizes, sizes + each.count, i64{0}), {}};
+      explanation::group described{
+          device_of(each.device).str(), {}, each.count, std::accumulate(sizes, sizes + each.count, i64{0}), {}};
       for (const kind& input : each.signature.inputs) {
         if (input.form == kind::array) described.dtypes.push_back(torch_dtype(input.type));
       }
@@ -172,8 +178,10 @@ class running_call {
         const std::size_t item = items.positions.words[row];
         at::Tensor& result = done.results[r * call_.items + item];
         if (!results[r].is_value) result = where.empty_like(call_.arguments[call_.leader].tensor(item), type);
-        if (results[r].is_value && !stacks) result = where.view(shares ? shared : where.storage(bytes), type, shares ? row : 0, {});
-        addresses.set(row, shares ? reinterpret_cast<u64>(shared.data()) + row * bytes : reinterpret_cast<u64>(result.mutable_data_ptr()));
+        if (results[r].is_value && !stacks)
+          result = where.view(shares ? shared : where.storage(bytes), type, shares ? row : 0, {});
+        addresses.set(row, shares ? reinterpret_cast<u64>(shared.data()) + row * bytes
+                                  : reinterpret_cast<u64>(result.mutable_data_ptr()));
       }
     }
   }
@@ -184,7 +192,8 @@ class running_call {
     for (std::size_t k = 0; k < call_.arguments.size(); ++k) {
       if (items.signature.inputs[k].form != kind::host) continue;
       const argument& given = call_.arguments[k];
-      for (std::size_t row = given.per_item ? items.first_taken : 0; row < (given.per_item ? items.end_taken : 1); ++row)
+      for (std::size_t row = given.per_item ? items.first_taken : 0; row < (given.per_item ? items.end_taken : 1);
+           ++row)
         read_number(given, items.positions.words[row], &items.slots[k].words[row * group::number_words]);
     }
     return true;
@@ -219,7 +228,9 @@ class running_call {
   }
 
   static void bump_versions(const argument& written, const group& items) {
-    const auto impl = [&](std::size_t row) { return written.tensors[items.positions.words[row]]->unsafeGetTensorImpl(); };
+    const auto impl = [&](std::size_t row) {
+      return written.tensors[items.positions.words[row]]->unsafeGetTensorImpl();
+    };
     // Atomic increments wait for memory one at a time, so plain reads fetch each batch of counters first.
     constexpr std::size_t batch = 64;
     for (std::size_t first = items.first_taken; first < items.end_taken; first += batch) {
@@ -271,7 +282,8 @@ explanation*& current_explanation() {
 }
 
 outcome run(list_call& call) {
-  if (call.hands_over != reason::none && (call.called.has(stands_alone) || (call.declines_for & bit(call.hands_over)) != 0))
+  if (call.hands_over != reason::none &&
+      (call.called.has(stands_alone) || (call.declines_for & bit(call.hands_over)) != 0))
     return {call.hands_over, {}};
   settle_lists(call);
   explanation* const report = current_explanation();

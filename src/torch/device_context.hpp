@@ -33,7 +33,8 @@ class device_context final : public engine::context {
 
 inline int device_number(c10::Device device) { return device.is_cuda() ? device.index() : engine::context::host; }
 inline c10::Device device_of(int number) {
-  return number == engine::context::host ? c10::Device(c10::kCPU) : c10::Device(c10::kCUDA, static_cast<c10::DeviceIndex>(number));
+  return number == engine::context::host ? c10::Device(c10::kCPU)
+                                         : c10::Device(c10::kCUDA, static_cast<c10::DeviceIndex>(number));
 }
 
 /// Whether the engine runs on this device.

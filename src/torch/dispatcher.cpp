@@ -33,7 +33,7 @@ template <>
 constexpr std::pair<std::string_view, u64> schema_type<std::optional<c10::ScalarType>>{"int?", takes_dtype};
 template <>
 constexpr std::pair<std::string_view, u64> schema_type<std::optional<c10::MemoryFormat>>{"int?",
-                                                                                              0};  // not in the table
+                                                                                         0};  // not in the table
 
 void read_argument(argument& to, tensor_list tensors) {
   to.per_item = true;
@@ -108,7 +108,8 @@ struct kernel_type {
       if (k >= arguments.size()
               ? !declared.otherwise
               : schema.arguments()[k].type()->str() != arguments[k].first || !declared.has(arguments[k].second) ||
-                    concat(" ", declared.names, " ").find(concat(" ", schema.arguments()[k].name(), " ")) == std::string::npos) {
+                    concat(" ", declared.names, " ").find(concat(" ", schema.arguments()[k].name(), " ")) ==
+                        std::string::npos) {
         return false;
       }
     }

@@ -49,7 +49,8 @@ PyObject* entry_of(PyObject* dict, PyObject* name, Py_ssize_t& cursor) {
 }
 
 /// The gradient of each parameter, or null where it has none. False if one is not a tensor of the wanted kind.
-bool find_gradients(std::span<PyObject*> listed, bool only_plain, c10::SmallVector<const at::Tensor*, 512>& gradients) {
+[[gnu::flatten]] bool find_gradients(std::span<PyObject*> listed, bool only_plain,
+                                     c10::SmallVector<const at::Tensor*, 512>& gradients) {
   const auto impl_at = [&](std::size_t i) { return THPVariable_Unpack(listed[i]).unsafeGetTensorImpl(); };
   for (std::size_t i = 0; i < listed.size(); ++i) {
     if (i + ahead < listed.size()) __builtin_prefetch(listed[i + ahead]);
@@ -86,11 +87,12 @@ py::object gradients_of(const py::list& parameters) {
 }
 
 /// Whether a gradient or a piece of state is on the parameter's device, with its shape, and if asked with its strides.
-bool fits(const at::Tensor& parameter, const at::Tensor& other, bool with_strides) {
+[[gnu::flatten]] bool fits(const at::Tensor& parameter, const at::Tensor& other, bool with_strides) {
   c10::TensorImpl& a = *parameter.unsafeGetTensorImpl();
   c10::TensorImpl& b = *other.unsafeGetTensorImpl();
   if (a.device() != b.device() || b.layout() != at::kStrided) return false;
-  if (!a.is_python_dispatch() && !b.is_python_dispatch() && is_identical(a.sizes_and_strides(), b.sizes_and_strides())) return true;
+  if (!a.is_python_dispatch() && !b.is_python_dispatch() && is_identical(a.sizes_and_strides(), b.sizes_and_strides()))
+    return true;
   with_strides = with_strides && has_own_memory(parameter) && parameter.is_non_overlapping_and_dense();
   return with_strides ? same_layout(parameter, other) : other.sizes() == parameter.sizes();
 }
@@ -100,7 +102,8 @@ bool is_count_for(const at::Tensor& parameter, const at::Tensor& count) {
 }
 
 /// Each name's entries of the parameters' state, one name after the other. Empty if one is missing.
-std::vector<PyObject*> find_state(std::span<PyObject*> parameters, PyObject* all, const py::tuple& names) {
+[[gnu::flatten]] std::vector<PyObject*> find_state(std::span<PyObject*> parameters, PyObject* all,
+                                                   const py::tuple& names) {
   const std::size_t items = parameters.size();
   state_finder finder(all);
   std::vector<PyObject*> found((names.size() + 1) * items);  // the dicts come last
@@ -137,7 +140,8 @@ py::tuple tuple_of(std::span<PyObject*> objects) {
 /// among all parameters, or None. Of the parameters that have a gradient, it gives: a column of them, of the gradients
 /// and of each name; their number in each group; their positions; and whether all are plain, real and on one device.
 /// None if a gradient or some state is missing or does not fit.
-py::object gather_step(const py::list& groups, const py::dict& state, const py::tuple& names, const py::object& firsts) {
+py::object gather_step(const py::list& groups, const py::dict& state, const py::tuple& names,
+                       const py::object& firsts) {
   std::vector<PyObject*> stepped;
   gradient_list gradients;
   c10::SmallVector<const at::Tensor*, 512> found;
@@ -167,18 +171,21 @@ py::object gather_step(const py::list& groups, const py::dict& state, const py::
   for (std::size_t i = 0; i < items; ++i) {
     const at::Tensor& each = THPVariable_Unpack(stepped[i]);
     if (!fits(each, gradients.tensors[i], false)) return py::none();
-    is_uniform = is_uniform && has_own_memory(each) && each.device() == THPVariable_Unpack(stepped[0]).device() && !each.is_complex();
+    is_uniform = is_uniform && has_own_memory(each) && each.device() == THPVariable_Unpack(stepped[0]).device() &&
+                 !each.is_complex();
   }
   py::list columns;
   columns.append(tuple_of(stepped));
   columns.append(py::cast(std::move(gradients)));
   for (std::size_t k = 0; k < names.size(); ++k) {
     const std::span<PyObject*> column(entries.data() + k * items, items);
-    if (!std::ranges::all_of(column, is_tensor)) return py::none();
+    if (!std::ranges::all_of(column, [](PyObject* each) { return is_tensor(each); })) return py::none();
     for (std::size_t i = 0; i < items; ++i) {
       if (i + ahead < items) prefetch_tensor(THPVariable_Unpack(column[i + ahead]).unsafeGetTensorImpl());
       const at::Tensor& each = THPVariable_Unpack(stepped[i]);
-      if (!(k == 0 ? is_count_for(each, THPVariable_Unpack(column[i])) : fits(each, THPVariable_Unpack(column[i]), true))) return py::none();
+      if (!(k == 0 ? is_count_for(each, THPVariable_Unpack(column[i]))
+                   : fits(each, THPVariable_Unpack(column[i]), true)))
+        return py::none();
     }
     columns.append(tuple_of(column));
   }

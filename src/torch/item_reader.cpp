@@ -119,7 +119,8 @@ kind item_reader::kind_of_number(std::size_t k, std::size_t item) const {
   const parameter& declared = call_.called.inputs[k];
   const argument& given = call_.arguments[k];
   const c10::Scalar& number = given.number(item);
-  kind found = kind_for(kind::host, declared.has(is_like_tensor) ? kind::zero_dim : kind::number, number.type(), given.per_item);
+  kind found =
+      kind_for(kind::host, declared.has(is_like_tensor) ? kind::zero_dim : kind::number, number.type(), given.per_item);
   if ((!declared.specials.empty() || declared.has(is_graded)) && !number.isComplex())
     found.grade = grade_of(declared, number.toDouble(), number.isIntegral(false), given.per_item);
   return found;
@@ -147,8 +148,10 @@ reason item_reader::read_tensor(tensor_argument& each, std::size_t item, const a
   const bool may_be_read = one_value && !each.written && tensor.is_cpu() &&
                            (declared.has(may_be_on_cpu) || (given.as_numbers && !declared.has(holds_one_value)));
   const bool is_elsewhere = tensor.device() != device;
-  signature.inputs[k] = kind_for(!one_value ? kind::array : is_elsewhere && may_be_read ? kind::host : kind::cell, rank,
-                                 tensor.scalar_type(), given.per_item);
+  signature.inputs[k] = kind_for(!one_value                    ? kind::array
+                                 : is_elsewhere && may_be_read ? kind::host
+                                                               : kind::cell,
+                                 rank, tensor.scalar_type(), given.per_item);
   each.is_array = !one_value;
   each.zero_dim = tensor.dim() == 0;
   each.keys = tensor.key_set();
@@ -203,7 +206,8 @@ reason item_reader::read(std::size_t item) {
 void item_reader::write_to(group& into) const {
   into.sizes.set(into.count, elements);
   for (const tensor_argument& each : with_tensors_) {
-    if (signature.inputs[each.index].form != kind::host) into.slots[each.index].set(each.list == nullptr ? 0 : into.count, each.address);
+    if (signature.inputs[each.index].form != kind::host)
+      into.slots[each.index].set(each.list == nullptr ? 0 : into.count, each.address);
   }
 }
 
@@ -215,7 +219,8 @@ template <bool IsLeader>
   const at::Tensor* const* const tensors = like.list + first;
   const std::size_t left = call_.items - first;
   u64 unused[block]{};
-  u64* const found = signature.inputs[like.index].form == kind::host ? unused : &into.slots[like.index].words[into.count];
+  u64* const found =
+      signature.inputs[like.index].form == kind::host ? unused : &into.slots[like.index].words[into.count];
   u64* const sizes = &into.sizes.words[into.count];
   u64 moved = 0;
   u64 resized = 0;

@@ -24,7 +24,8 @@ inline bool is_identical(const c10::impl::SizesAndStrides& a, const c10::impl::S
 }
 
 inline void prefetch_tensor(const c10::TensorImpl* impl) {
-  for (std::size_t line = 0; line < sizeof(c10::TensorImpl) + 48; line += 64) __builtin_prefetch(reinterpret_cast<const char*>(impl) + line);
+  for (std::size_t line = 0; line < sizeof(c10::TensorImpl) + 48; line += 64)
+    __builtin_prefetch(reinterpret_cast<const char*>(impl) + line);
 }
 
 class item_reader {

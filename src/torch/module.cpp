@@ -55,7 +55,8 @@ py::tuple explain(const py::object& function) {
     return py::make_tuple(each.policy, each.bytes, list_of(each.kernels, std::identity{}), each.source);
   };
   const auto group_object = [&](const explanation::group& g) {
-    return py::make_tuple(g.device, list_of(g.dtypes, dtype_object), g.items, g.elements, list_of(g.passes, pass_object));
+    return py::make_tuple(g.device, list_of(g.dtypes, dtype_object), g.items, g.elements,
+                          list_of(g.passes, pass_object));
   };
   const auto item_object = [](const auto& item) {
     return py::make_tuple(item.first, reason_names[static_cast<int>(item.second)]);
@@ -83,7 +84,8 @@ void define_module(py::module_& module) {
   module.def("compile", compile_kernel).def("nvrtc_version", nvrtc_version);
   py::dict traits;
 #define EACHWISE_ROW(name) traits[#name] = u64{name};
-  EACHWISE_PARAMETER_TRAITS(EACHWISE_ROW) EACHWISE_OPERATION_TRAITS(EACHWISE_ROW)
+  EACHWISE_PARAMETER_TRAITS(EACHWISE_ROW)
+  EACHWISE_OPERATION_TRAITS(EACHWISE_ROW)
 #undef EACHWISE_ROW
   module.attr("traits") = traits;
   module.attr("reasons") = list_of(reason_names, std::identity{});

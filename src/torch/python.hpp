@@ -15,7 +15,7 @@ inline py::object own(PyObject* result) {
   throw std::move(raised);
 }
 
-inline bool is_tensor(PyObject* value) {
+[[gnu::always_inline]] inline bool is_tensor(PyObject* value) {
   return THPVariable_CheckExact(value) || PyObject_TypeCheck(value, reinterpret_cast<PyTypeObject*>(THPVariableClass));
 }
 

@@ -77,7 +77,9 @@ python_arguments::python_arguments(list_call& call, const py::list& values, std:
   for (std::size_t k = 0; k < call.arguments.size() && call.called.is_traced; ++k) {
     argument& given = call.arguments[k];
     if (given.per_item || given.tensors.empty() || call.called.inputs[k].has(holds_one_value)) continue;
-    const bool must_lead = k == 0 && std::ranges::none_of(call.arguments, [](const argument& each) { return each.per_item && each.numbers.empty(); });
+    const bool must_lead = k == 0 && std::ranges::none_of(call.arguments, [](const argument& each) {
+                             return each.per_item && each.numbers.empty();
+                           });
     given.per_item = must_lead || given.tensors[0]->dim() > 0 || call.called.inputs[k].has(is_written);
     if (given.per_item) given.tensors.assign(items, given.tensors[0]);
   }
@@ -143,7 +145,7 @@ void python_arguments::read_list(std::size_t k, py::object& value) {
   if (plain == items.size()) return;
   given = {.per_item = true};
 
-  const bool all_tensors = std::ranges::all_of(items, is_tensor);
+  const bool all_tensors = std::ranges::all_of(items, [](PyObject* each) { return is_tensor(each); });
   if (all_tensors || !declared.has(takes_numbers)) {
     given.as_numbers = !declared.has(takes_tensors);
     given.tensors.reserve(items.size());

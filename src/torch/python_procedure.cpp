@@ -58,8 +58,13 @@ dtype dtype_from(py::handle type) {
 
 /// From a `TypedStep` of _trace/kinds.py.
 step step_from(const py::tuple& typed) {
-  step made{&all_operations().at(typed[0].cast<std::size_t>()), {}, dtype_from(typed[2]), dtype_from(typed[3]),
-            typed[4].cast<bool>(), typed[5].cast<u32>(), typed[6].cast<bool>()};
+  step made{&all_operations().at(typed[0].cast<std::size_t>()),
+            {},
+            dtype_from(typed[2]),
+            dtype_from(typed[3]),
+            typed[4].cast<bool>(),
+            typed[5].cast<u32>(),
+            typed[6].cast<bool>()};
   for (const py::handle each : typed[1]) {
     step::argument& given = made.arguments.emplace_back();
     if (py::isinstance<py::int_>(each)) given = {step::argument::variable, each.cast<double>()};
@@ -122,7 +127,8 @@ class python_procedure final : public tensor_procedure {
     const py::gil_scoped_acquire locked;
     py::list kinds;
     for (std::size_t k = 0; k < inputs.size(); ++k) kinds.append(kind_object(inputs[k], signature.inputs[k]));
-    const py::object answer = own(PyObject_CallMethod(script_.ptr(), "typed", "nOi", item, kinds.ptr(), int{signature.on_gpu}));
+    const py::object answer =
+        own(PyObject_CallMethod(script_.ptr(), "typed", "nOi", item, kinds.ptr(), int{signature.on_gpu}));
     if (answer.is_none()) return std::nullopt;
     const py::tuple typed = answer;
     record made{{}, {}, typed[2].cast<bool>(), typed[3].cast<bool>(), typed[4].cast<bool>()};
@@ -179,12 +185,15 @@ py::object dtype_object(c10::ScalarType type) {
 
 py::tuple tensors_object(std::span<const at::Tensor> tensors) {
   py::tuple all(tensors.size());
-  for (std::size_t i = 0; i < tensors.size(); ++i) PyTuple_SET_ITEM(all.ptr(), i, own(THPVariable_Wrap(tensors[i])).release().ptr());
+  for (std::size_t i = 0; i < tensors.size(); ++i)
+    PyTuple_SET_ITEM(all.ptr(), i, own(THPVariable_Wrap(tensors[i])).release().ptr());
   return all;
 }
 
 void define_procedures(py::module_& module) {
-  py::class_<python_procedure>(module, "Procedure", py::module_local()).def(py::init(&make_procedure)).def("call", &python_procedure::call);
+  py::class_<python_procedure>(module, "Procedure", py::module_local())
+      .def(py::init(&make_procedure))
+      .def("call", &python_procedure::call);
   module.def("is_watched", is_watched).def("enable", enable).def("disable", restore_kernels);
 }
 

@@ -119,8 +119,8 @@ void settle_lists(list_call& call) {
     settle_argument(call, k);
     if (!given.per_item) continue;
     if (given.size() != call.items) {
-      fail(call.called.name, ": ", name_of(parameters[k]), " has ", given.size(), " items, but ",
-           name_of(leader), " has ", call.items);
+      fail(call.called.name, ": ", name_of(parameters[k]), " has ", given.size(), " items, but ", name_of(leader),
+           " has ", call.items);
     }
     unify_numbers(call.arguments[call.leader], given.numbers);
   }

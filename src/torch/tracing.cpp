@@ -15,12 +15,15 @@ std::span<PyObject* const> entries_of(PyObject* const& column) {
 /// class's `__torch_dispatch__`, and none passes for one that changes nothing.
 py::object stand_in(py::handle type, py::handle trace, py::handle variable) {
   static PyObject* const names[] = {PyUnicode_InternFromString("_trace"), PyUnicode_InternFromString("_variable")};
-  auto impl = c10::make_intrusive<c10::TensorImpl>(c10::DispatchKeySet(c10::DispatchKey::Meta),
-                                                   c10::scalarTypeToTypeMeta(c10::ScalarType::Bits8), c10::Device(c10::kMeta));
+  auto impl =
+      c10::make_intrusive<c10::TensorImpl>(c10::DispatchKeySet(c10::DispatchKey::Meta),
+                                           c10::scalarTypeToTypeMeta(c10::ScalarType::Bits8), c10::Device(c10::kMeta));
   impl->set_sizes_contiguous({});
   impl->set_python_dispatch(true);
   py::object made = own(THPVariable_Wrap(at::Tensor(std::move(impl)), reinterpret_cast<PyTypeObject*>(type.ptr())));
-  if (PyObject_GenericSetAttr(made.ptr(), names[0], trace.ptr()) != 0 || PyObject_GenericSetAttr(made.ptr(), names[1], variable.ptr()) != 0) own(nullptr);
+  if (PyObject_GenericSetAttr(made.ptr(), names[0], trace.ptr()) != 0 ||
+      PyObject_GenericSetAttr(made.ptr(), names[1], variable.ptr()) != 0)
+    own(nullptr);
   return made;
 }
 
@@ -71,7 +74,10 @@ bool shares_memory(const py::list& first, const py::list& second, bool among_fir
 }  // namespace
 
 void define_tracing(py::module_& module) {
-  module.def("stand_in", stand_in).def("common_kind", common_kind).def("has_twins", has_twins).def("shares_memory", shares_memory);
+  module.def("stand_in", stand_in)
+      .def("common_kind", common_kind)
+      .def("has_twins", has_twins)
+      .def("shares_memory", shares_memory);
 }
 
 }  // namespace eachwise::detail::binding

@@ -1,4 +1,4 @@
-# The folders mirror those of include/eachwise, and calls/ its top-level headers.
+# The folders mirror those of include/eachwise and src, and calls/ the top-level headers.
 # A .cpp test runs on ew::cpu when the host compiler builds it, and on the GPU when nvcc does. A .cu test needs the GPU.
 
 foreach(page README.md docs/cpp.md docs/numerics.md)
@@ -47,6 +47,12 @@ add_unit_tests(cpu_calls cpp ${calls} kernels/alignment_test.cpp calls/threads_t
 add_unit_tests(cpu_math cpp ${math})
 add_unit_tests(cpu_plan cpp plan/schedule_test.cpp plan/overlap_test.cpp plan/item_order_test.cpp
                operands/registers_test.cpp)
+
+add_unit_tests(cpu_graph cpp graph/graph_test.cpp graph/passes_test.cpp gpu/source_test.cpp)
+file(GLOB graph_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/graph/*.cpp ${PROJECT_SOURCE_DIR}/src/gpu/source.cpp)
+target_sources(cpu_graph PRIVATE ${graph_sources})
+target_include_directories(cpu_graph PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_compile_options(cpu_graph PRIVATE -O0 -Wno-missing-field-initializers)
 
 if(EACHWISE_HAS_CUDA)
   add_unit_tests(gpu_calls cu ${calls} kernels/large_test.cu)

@@ -2,11 +2,12 @@
 
 import re
 import runpy
+import sys
 
 import pytest
 
 import eachwise as ew
-from harness import ROOT
+from harness import ROOT, python_environment, run
 
 
 def program_in(page):
@@ -34,3 +35,7 @@ def test_page(page, tmp_path, monkeypatch):
 
 def test_the_readme_shows_the_python_interface():
     assert ROOT / "README.md" in PAGES
+
+
+def test_the_lists_of_operations_are_those_of_the_table():
+    run([sys.executable, ROOT / "tools/operations.py", "--check"], env=python_environment())

@@ -22,13 +22,13 @@ inline std::vector<u32> find_breaks(const call_names& names, const job& work, st
       footprints.push_back({begin, begin + work.sizes[i] * array.element_bytes, i, array.written ? 1U : 0U});
     }
   }
-  sharing found = find_sharing(footprints);
+  sharing found = writes_if_apart(footprints) ? sharing{} : analyze_conflicts(footprints);
   for (const u32 item : found.tangled) check_own_overlap(names, work, item);
   return std::move(found.breaks);
 }
 
-/// The items that share memory with earlier ones. A list that is too long for `sharing_memo` would be sorted at each
-/// call, so each thread keeps the last two by their sizes and addresses, which take a third of their footprints' room.
+/// The items that share memory with earlier ones. Sorting the addresses costs more than the launch, and a training loop
+/// passes the same few lists again and again, so each thread keeps its latest answers by their sizes and addresses.
 inline std::vector<u32> breaks_of(const call_names& names, const job& work) {
   std::vector<operand> arrays(work.operands.begin(), work.operands.end());
   for (std::size_t k = 0; k < arrays.size(); ++k) {
@@ -39,21 +39,30 @@ inline std::vector<u32> breaks_of(const call_names& names, const job& work) {
   }
   std::erase_if(arrays, [](const operand& each) { return !each.is_array(); });
   const std::size_t items = work.sizes.size();
-  if (arrays.size() * items * sizeof(footprint) <= sharing_memo::most_bytes) return find_breaks(names, work, arrays);
+  if (arrays.size() * items < 16) return find_breaks(names, work, arrays);
 
-  std::string kinds = concat(std::ranges::count(work.operands, true, &operand::written));
+  std::vector<u32> kinds{static_cast<u32>(std::ranges::count(work.operands, true, &operand::written))};
   std::vector<std::string_view> key{{reinterpret_cast<const char*>(work.sizes.data()), work.sizes.size_bytes()}};
   for (const operand& array : arrays) {
-    kinds += concat(array.written ? " out" : " in", array.element_bytes);
+    kinds.push_back(2 * array.element_bytes + (array.written ? 1 : 0));
     key.emplace_back(static_cast<const char*>(array.sources), items * array.stride);
   }
-  key.emplace_back(kinds);
-  thread_local struct {
+  key.emplace_back(reinterpret_cast<const char*>(kinds.data()), kinds.size() * sizeof(u32));
+  std::ranges::reverse(key);  // other lists differ sooner in their addresses than in their sizes
+
+  struct answer {
     std::vector<std::string> key;
     std::vector<u32> breaks;
-  } known[2];
-  if (!std::ranges::equal(known[0].key, key)) std::swap(known[0], known[1]);
-  if (!std::ranges::equal(known[0].key, key)) known[0] = {{key.begin(), key.end()}, find_breaks(names, work, arrays)};
+    std::size_t addresses;
+  };
+  thread_local std::vector<answer> known;  // the latest first
+  const auto found = std::ranges::find_if(known, [&](const answer& each) { return std::ranges::equal(each.key, key); });
+  if (found != known.end()) return found->breaks;
+  known.insert(known.begin(), {{key.begin(), key.end()}, find_breaks(names, work, arrays), arrays.size() * items});
+  std::size_t kept = 1;
+  for (std::size_t addresses = 0; kept < known.size() && kept < 128 && addresses < 2 * max_items; ++kept)
+    addresses += known[kept].addresses;
+  known.resize(kept);
   return known[0].breaks;
 }
 

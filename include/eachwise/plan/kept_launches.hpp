@@ -53,7 +53,9 @@ class kept_launches final : public launcher {
   }
 
   void set_skip(const float* skip) {
-    for (std::vector<u64>& table : tables_) std::memcpy(reinterpret_cast<u8*>(table.data()) + offsetof(table_header, skip), static_cast<const void*>(&skip), sizeof skip);
+    for (std::vector<u64>& table : tables_)
+      std::memcpy(reinterpret_cast<u8*>(table.data()) + offsetof(table_header, skip), static_cast<const void*>(&skip),
+                  sizeof skip);
   }
 
   [[nodiscard]] std::span<const launch> all() const { return launches_; }

@@ -47,7 +47,7 @@ struct launch {
   u32 warps = 0;  ///< that the tiles need in all
   u32 threads = 0;
   bool dependent = false;
-  u32 rows = 1;  ///< of a block; see `row_in_grid`
+  u32 rows = 1;                 ///< of a block; see `row_in_grid`
   std::size_t first_entry = 0;  ///< the position of the table's first item among all that were planned
 
   [[nodiscard]] u32 blocks() const { return static_cast<u32>(divide_up(warps, threads / 32)); }

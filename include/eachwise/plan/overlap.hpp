@@ -2,7 +2,6 @@
 #pragma once
 
 #include <algorithm>
-#include <cstring>
 #include <map>
 #include <optional>
 #include <vector>
@@ -101,69 +100,6 @@ inline sharing analyze_conflicts(std::span<const footprint> footprints) {
     for (std::size_t k = first; k < last; ++k) (footprints[k].written != 0 ? written : read).add(footprints[k]);
   }
   return found;
-}
-
-/// Remembers the sharing in recent lists. Sorting the addresses costs more than the launch, and a training loop passes
-/// the same few lists again and again, or the same lists to write with new gradients to read.
-class sharing_memo {
- public:
-  static constexpr std::size_t most_bytes = std::size_t{16} << 20;
-
-  sharing find(std::span<const footprint> footprints) {
-    if (footprints.size() < smallest_kept)
-      return writes_if_apart(footprints) ? sharing{} : analyze_conflicts(footprints);
-    const std::size_t bytes = footprints.size_bytes();
-    entry* similar = nullptr;
-    for (entry& known : entries_) {
-      if (known.footprints.size() != footprints.size() || known.first_address != footprints[0].begin) continue;
-      if (std::memcmp(known.footprints.data(), footprints.data(), bytes) == 0) return known.verdict;
-      similar = &known;
-    }
-    if (similar != nullptr && follow_reads(*similar, footprints)) return {};
-    std::optional<written_ranges> writes = writes_if_apart(footprints);
-    sharing verdict = writes ? sharing{} : analyze_conflicts(footprints);
-    if (bytes > most_bytes) return verdict;
-    while (entries_.size() == most_entries || bytes_ + bytes > most_bytes) {
-      bytes_ -= entries_.front().footprints.size() * sizeof(footprint);
-      entries_.erase(entries_.begin());
-    }
-    entries_.push_back({footprints[0].begin, {footprints.begin(), footprints.end()}, verdict, std::move(writes)});
-    bytes_ += bytes;
-    return verdict;
-  }
-
- private:
-  static constexpr std::size_t smallest_kept = 16;
-  static constexpr std::size_t most_entries = 128;
-
-  struct entry {
-    u64 first_address;
-    std::vector<footprint> footprints;
-    sharing verdict;
-    std::optional<written_ranges> writes;  ///< if there are no conflicts
-  };
-
-  /// Whether these footprints are free of conflicts too, since they differ only in reads of memory that none writes.
-  /// Each such read replaces the known one, which leaves the entry true.
-  static bool follow_reads(entry& known, std::span<const footprint> footprints) {
-    if (!known.writes) return false;
-    for (std::size_t i = 0; i < footprints.size(); ++i) {
-      const footprint& now = footprints[i];
-      footprint& before = known.footprints[i];
-      if (std::memcmp(&now, &before, sizeof now) == 0) continue;
-      if ((now.written | before.written) != 0 || touches(*known.writes, now)) return false;
-      before = now;
-    }
-    return true;
-  }
-
-  std::vector<entry> entries_;
-  std::size_t bytes_ = 0;
-};
-
-inline sharing find_sharing(std::span<const footprint> footprints) {
-  thread_local sharing_memo memo;
-  return memo.find(footprints);
 }
 
 }  // namespace eachwise::detail

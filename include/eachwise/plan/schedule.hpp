@@ -112,7 +112,8 @@ class schedule {
     table.prefetching_tiles = (table.flags & overlaps_last) != 0 ? 0 : prefetching_tiles_;
     const u32 warps = reduces_ ? table.tiles * (threads_ / 32) : table.tiles;
     const u32 rows = reduces_ ? rows_for(threads_, table.tiles, size_class) : 1;
-    kernels.start({variant_, size_class, &table, tile_, warps, threads_ * rows, chosen_.dependent_launch, rows, first_entry});
+    kernels.start(
+        {variant_, size_class, &table, tile_, warps, threads_ * rows, chosen_.dependent_launch, rows, first_entry});
   }
 
   /// The next kernel starts once every block has released it or ended, so only the last wave needs to release. Between
@@ -215,7 +216,8 @@ inline void launch_items(launcher& kernels, const job& work, std::span<const tab
     table.flags = flags_for(first != 0 && dependent) | (entries.empty() ? u32{releases_at_once} : 0);
     tiles_before += table.tiles;
     const u32 rows = rows_for(threads, table.items, writer.size_class());
-    kernels.start({{}, writer.size_class(), &table, {}, table.items * (threads / 32), threads * rows, dependent, rows, first});
+    kernels.start(
+        {{}, writer.size_class(), &table, {}, table.items * (threads / 32), threads * rows, dependent, rows, first});
   }
 }
 

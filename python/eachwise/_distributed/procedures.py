@@ -69,8 +69,6 @@ def _layout(operands: Sequence[Any], tracked: Sequence[int]) -> dtensor.Layout |
 
 def layout_of(procedure: Procedure, inputs: Sequence[Any], items: int) -> dtensor.Layout | None:
     """Splits the call if its items differ in that."""
-    if not any(isinstance(given, DTensor) for given in of_item(inputs, 0)):
-        return None
     layout: dtensor.Layout | None = agreed([_layout(of_item(inputs, item), procedure.tracked) for item in range(items)])
     return layout
 

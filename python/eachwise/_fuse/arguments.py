@@ -24,25 +24,27 @@ def is_list(value: Any) -> bool:
     return isinstance(value, Iterable) and not isinstance(value, _NEVER_LISTS) and getattr(value, "ndim", 1) > 0
 
 
+class _Names(dict[int | str, str]):
+    """Of arguments, by position or keyword."""
+
+    def __missing__(self, key: int | str) -> str:
+        return key if isinstance(key, str) else f"args[{key}]"
+
+
 class Signature:
     """A function's names, for messages."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         named = getattr(function, "func", function)  # through functools.partial
         self.name = ascii(str(getattr(named, "__name__", type(named).__name__)))[1:-1]
-        self._positional: list[str] = []
+        self.names = _Names()
         with contextlib.suppress(ValueError):  # PyTorch's built-in functions have no signature
             parameters = inspect.signature(function).parameters.values()
-            self._positional = [each.name for each in parameters if each.kind < each.VAR_POSITIONAL]
-
-    def name_of(self, key: int | str) -> str:
-        if isinstance(key, str):
-            return key
-        return self._positional[key] if key < len(self._positional) else f"args[{key}]"
+            self.names.update(enumerate(each.name for each in parameters if each.kind < each.VAR_POSITIONAL))
 
     def sort(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Arguments, int | None]:
         """By position or keyword, with a tuple for each list; and the number of items, or None without lists."""
-        arguments: Arguments = {**dict(enumerate(args)), **kwargs}
+        arguments: Arguments = dict(enumerate(args), **kwargs)
         lists: dict[int, tuple[Any, ...]] = {}  # by the given object's id, since an iterator may be given twice
         leader = None
         for key, value in arguments.items():
@@ -57,7 +59,7 @@ class Signature:
             leader = key if leader is None else leader
             if len(listed) != len(arguments[leader]):
                 raise RuntimeError(
-                    f"{self.name}: {self.name_of(key)} has {len(listed)} items, but {self.name_of(leader)} has "
+                    f"{self.name}: {self.names[key]} has {len(listed)} items, but {self.names[leader]} has "
                     f"{len(arguments[leader])}; a list or tuple holds one tensor or one number for each item"
                 )
         return arguments, None if leader is None else len(arguments[leader])
@@ -67,13 +69,13 @@ class Signature:
         for key, value in arguments.items():
             for position, each in enumerate(value if holds_tensors(value) else ()):
                 if not isinstance(each, Tensor):
-                    place = f"{self.name_of(key)}[{position}]"
+                    place = f"{self.names[key]}[{position}]"
                     raise TypeError(f"{self.name}: {place} must be a tensor, not {type(each).__name__}") from None
 
     def _listed(self, key: int | str, given: Iterable[Any]) -> tuple[Any, ...]:
         listed = tuple(given if type(given) is list else itertools.islice(given, MOST_ITEMS + 1))
         if not 0 < len(listed) <= MOST_ITEMS:
-            raise RuntimeError(f"{self.name}: {self.name_of(key)} must have from 1 to {MOST_ITEMS:,} items")
+            raise RuntimeError(f"{self.name}: {self.names[key]} must have from 1 to {MOST_ITEMS:,} items")
         if isinstance(listed[0], Tensor) or {float, int}.issuperset(map(type, listed)):
             return listed  # the binding checks the rest of the tensors
         numbers = tuple(map(plain_number, listed))
@@ -81,7 +83,7 @@ class Signature:
             if not isinstance(value, (int, float, complex)):
                 culprit = 0 if isinstance(value, Tensor) else position
                 raise TypeError(
-                    f"{self.name}: {self.name_of(key)}[{culprit}] is {type(listed[culprit]).__name__}, "
+                    f"{self.name}: {self.names[key]}[{culprit}] is {type(listed[culprit]).__name__}, "
                     "but a list must hold only tensors or only numbers"
                 )
         return numbers

@@ -8,7 +8,7 @@ from torch import Tensor
 from .. import _binding
 from .._distributed import dtensor_class
 from .._trace.parts import Arguments, Part, run_parts, trace_in_parts
-from .._trace.per_item import Numbers, agreed, holds_tensors, of_item
+from .._trace.per_item import Numbers, agreed, of_item
 from .._trace.procedure import Form, procedure_for
 from .._trace.record import MOST_LISTS
 from .._trace.stand_in import stand_in_class
@@ -54,18 +54,23 @@ class Fused:
 
     def _trace(self, watcher: Watcher, arguments: Arguments, items: Sequence[int]) -> Part:
         trace = Trace(stand_in_class(), watcher, len(items))
-        given = {key: Numbers(value) if type(value) is tuple else value for key, value in arguments.items()}
-        keys = [key for key, value in arguments.items() if holds_tensors(value) or isinstance(value, Tensor)]
+        given, keys, columns = dict(arguments), [], []
+        for key, value in arguments.items():
+            if isinstance(value[0] if type(value) is tuple else value, Tensor):
+                keys.append(key)
+                columns.append(value)
+            elif type(value) is tuple:
+                given[key] = Numbers(value)
         if not keys:
             raise TypeError(f"{self.name}: one of the arguments must be a tensor or a list of tensors")
-        for key, twin in zip(keys, _first_twins([arguments[key] for key in keys], len(items)), strict=True):
+        for key, twin in zip(keys, _first_twins(columns, len(items)), strict=False):
             is_first = keys[twin] == key
-            given[key] = trace.stand_in(arguments[key], self.signature.name_of(key)) if is_first else given[keys[twin]]
+            given[key] = trace.stand_in(arguments[key], self.signature.names[key]) if is_first else given[keys[twin]]
         if len(trace.inputs) > MOST_LISTS:
             trace.check_tensor_count()
         args = [given.pop(key) for key in arguments if type(key) is int]
         returned = trace.run(self.name, self.function, *args, **given)
-        results = leaves(returned)
+        results = () if returned is None else leaves(returned)
         record = trace.finish(results) if len(results) <= MOST_LISTS else None
         if record is None:
             raise TypeError(
@@ -73,7 +78,7 @@ class Fused:
                 f"{MOST_LISTS} tensors made from the arguments"
             )
         procedure = procedure_for(self.name, record, tuple(trace.names), self.form)
-        if dtensor_class() is None:
+        if dtensor_class() not in map(type, of_item(trace.inputs, 0)):
             return Part(items, procedure, trace.inputs, returned)
         from .._distributed.procedures import layout_of
 

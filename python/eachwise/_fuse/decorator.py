@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-import sys
 from collections.abc import Callable
 from typing import Any, overload
 
@@ -38,7 +37,7 @@ def fuse(function: Callable[..., Any] | None = None, /, *, packed: bool = False)
         for arg in (*args, *kwargs.values()):
             if type(arg) is StandIn:
                 return plain(*args, **kwargs)  # inside another fused function, it becomes part of that
-        return (outside_dynamo if "torch._dynamo" in sys.modules else fused)(args, kwargs)
+        return (outside_dynamo if _compat.dynamo_callback() is not None else fused)(args, kwargs)
 
     call._is_fused = True  # type: ignore[attr-defined]
     return call

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from .precision import round_stochastically, widen
 from .record import Entry
-from .table import rows
+from .table import Row, rows, trait
 
 SYNONYMS = {
     "abs": "absolute",
@@ -63,14 +63,20 @@ _OWN: dict[Callable[..., Any], str] = {
 }
 
 
+def _entry(function: Callable[..., Any], row: Row, in_place: bool = False) -> Entry:
+    is_regular = not row.traits & (trait.reduces | trait.rounds) and row.name != "where"
+    autocasts = bool(row.traits & (trait.autocasts | trait.autocast_promotes))
+    return Entry(function, row, in_place, min(len(row.parameters), 3) * is_regular, autocasts)
+
+
 @functools.cache
 def entries() -> dict[Callable[..., Any], Entry]:
-    found = {function: Entry(function, rows()[name], False) for function, name in _OWN.items()}
+    found = {function: _entry(function, rows()[name]) for function, name in _OWN.items()}
     for row in rows().values():
         spellings = [] if row.name == "mean" or row.name[0] == "_" else [row.name, *SYNONYMS.get(row.name, "").split()]
         for name, in_place in [*((each, False) for each in spellings), *((each + "_", True) for each in spellings)]:
             for owner in (Tensor, torch, torch.nn.functional, torch.special):
                 if callable(function := getattr(owner, name, None)):
-                    found[function] = Entry(function, row, in_place)
+                    found[function] = _entry(function, row, in_place)
     del found[Tensor.where]  # its arguments come in another order
     return found

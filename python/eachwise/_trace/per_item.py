@@ -57,7 +57,7 @@ class Numbers:
     """A number for each item. Arithmetic is Python's own, item by item."""
 
     __slots__ = ("values",)
-    __class__ = property(lambda self: agreed(list(map(type, self.values))))  # type: ignore[assignment]  # for isinstance
+    __class__ = property(lambda self: agreed(list(map(type, self.values))))  # for isinstance
 
     def __init__(self, values: Sequence[Any]) -> None:
         self.values = values

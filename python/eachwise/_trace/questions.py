@@ -20,7 +20,7 @@ def per_item(values: list[Any]) -> Any:
 
 
 class Facts:
-    """About the variables of a trace that is under way. Each is found once, when it or a later one is first asked for."""
+    """About the variables of a trace. Each is found once, when it or a later one is first asked for."""
 
     def __init__(self, steps: list[Step], inputs: list[Any]) -> None:
         self._steps, self._inputs = steps, inputs

@@ -41,6 +41,8 @@ class Entry:
     function: Callable[..., Any]
     row: Row
     in_place: bool
+    plain_arguments: int = 0  # with up to so many positional ones and no keywords, a call needs no closer look
+    autocasts: bool = False
 
 
 class Operation(NamedTuple):

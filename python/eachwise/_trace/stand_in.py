@@ -41,12 +41,14 @@ class StandIn(Tensor, metaclass=_StandInType):
     _variable: Variable
     __array_ufunc__ = None  # so that a NumPy scalar on the left leaves the operator to this class
     # `isinstance` asks for this where the stand-in's own class does not answer, as for Parameter.
-    __class__ = property(lambda self: agreed(list(map(type, self._own_tensors())) or [Tensor]))  # type: ignore[assignment]
+    __class__ = property(lambda self: agreed(list(map(type, self._own_tensors())) or [Tensor]))
 
     @classmethod
     def __torch_function__(
         cls, function: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
+        if not kwargs and type(args[0]) is StandIn and function in catalog.entries():
+            return args[0]._trace.record(function, args, None)
         name = getattr(function.__self__ if function.__name__ in ("__get__", "__set__") else function, "__name__")  # type: ignore[attr-defined]  # noqa: B009
         first = next((arg for arg in (*args, *(kwargs or {}).values()) if type(arg) is StandIn), None)
         if first is None:
@@ -138,7 +140,7 @@ class StandIn(Tensor, metaclass=_StandInType):
     def __repr__(self, **_: Any) -> str:  # type: ignore[override]
         return "<a stand-in for each item's tensor>"
 
-    def size(self, dim: int | None = None) -> Any:  # type: ignore[override]
+    def size(self, dim: int | None = None) -> Any:
         self._trace.gave_shape = True
         shape = agreed(self._trace.facts.shapes(self._variable))
         return shape if dim is None else shape[dim]
@@ -149,7 +151,7 @@ class StandIn(Tensor, metaclass=_StandInType):
     def numel(self) -> Any:
         return self._trace.facts.measure(self._variable, Tensor.numel, torch.Size.numel)
 
-    def to(self, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
+    def to(self, *args: Any, **kwargs: Any) -> Any:
         if kwargs.pop("copy", False):
             return self._call(Tensor.clone, (self,)).to(*args, **kwargs)
         if args and type(args[0]) in (str, torch.device, int):
@@ -165,7 +167,7 @@ class StandIn(Tensor, metaclass=_StandInType):
     def conj(self) -> Any:
         return refuse_function("conj") if self.is_complex() else self
 
-    def mean(self, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
+    def mean(self, *args: Any, **kwargs: Any) -> Any:
         return self._call(catalog.mean, (self, self._trace.facts.elements_an_item(), *args), kwargs)
 
     def var(self, dim: Any = None, unbiased: bool = True, *, correction: float | None = None) -> Any:  # type: ignore[override]

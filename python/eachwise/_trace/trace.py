@@ -39,7 +39,7 @@ _new = tuple.__new__  # a third of the time of a named tuple's own
 class Trace:
     """One run of a function, for items that all go the same way through it."""
 
-    def __init__(self, stand_in_class: type, watcher: Watcher, items: int, most_inputs: int = MOST_INPUTS) -> None:
+    def __init__(self, stand_in_class: Any, watcher: Watcher, items: int, most_inputs: int = MOST_INPUTS) -> None:
         self.items = items
         self.most_inputs = most_inputs  # numbers beyond these are compiled in
         self.asks_dtypes = True  # if not, a cast gives a new stand-in, and the record holds for any dtypes
@@ -54,8 +54,6 @@ class Trace:
         self._captured: dict[int, Variable] = {}  # real tensors, by id
         self._numbers: dict[tuple[int, Parameter], Variable] = {}
         self._is_over = False
-        self._autocast_rows = trait.autocasts | trait.autocast_promotes
-        self._irregular_rows = trait.reduces | trait.rounds
 
     def run(self, name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         watcher, latest.message = self._watcher, None
@@ -83,16 +81,14 @@ class Trace:
 
     def finish(self, results: Sequence[Any]) -> Record | None:
         """None unless the results are its stand-ins, or local tensors that it has written to."""
-        variables = [
-            each._variable if type(each) is self._class and each._trace is self else self._captured.get(id(each))
-            for each in results
-        ]
-        if any(
-            variable is None or (type(each) is not self._class and isinstance(self.steps[variable], Input))
-            for variable, each in zip(variables, results, strict=True)
-        ):
-            return None
-        return Record(tuple(self.steps), tuple(variables))  # type: ignore[arg-type]
+        variables = []
+        for each in results:
+            is_own = type(each) is self._class and each._trace is self
+            variable = each._variable if is_own else self._captured.get(id(each))
+            if variable is None or (not is_own and isinstance(self.steps[variable], Input)):
+                return None
+            variables.append(variable)
+        return _new(Record, (tuple(self.steps), tuple(variables)))
 
     def check_tensor_count(self) -> None:
         if sum(map(holds_tensors, self.inputs)) > MOST_LISTS or len(self.inputs) > 2 * MOST_LISTS:
@@ -105,7 +101,9 @@ class Trace:
         return len(self.steps) - 1
 
     def stand_in(self, value: Any, name: str, traits: int = 0) -> Any:
-        has_elements = holds_tensors(value) or (isinstance(value, Tensor) and value.dim() > 0)
+        has_elements = (
+            isinstance(value[0], Tensor) if type(value) is tuple else isinstance(value, Tensor) and value.dim() > 0
+        )
         return self._make(self._class, self, self._input(value, name, _new(Input, (has_elements, None, traits))))
 
     def _capture(self, tensor: Tensor) -> Variable:
@@ -118,7 +116,7 @@ class Trace:
         return self._captured[id(tensor)]
 
     def keep_value(self, slot: int) -> None:
-        """For a captured tensor that is about to change: the steps so far read a copy, and later ones capture it anew."""
+        """For a captured tensor that is about to change: steps so far read a copy, and later ones capture it anew."""
         tensor = self.inputs[slot]
         if tensor.requires_grad:
             refuse("a write to a tensor that was used, and requires gradients", "compute a new tensor")
@@ -146,7 +144,7 @@ class Trace:
                 refuse("a tensor kept from another call", "return it from that call instead")
             return value._variable
         if kind is float or kind is int or kind is complex:
-            if len(self.inputs) < min(_FEW_INPUTS, self.most_inputs):
+            if len(self.inputs) < _FEW_INPUTS <= self.most_inputs:
                 return self._input(value, "number", _new(Input, (False, parameter, 0)))
             key = (id(value), parameter)
             if key not in self._numbers and len(self.inputs) < self.most_inputs:
@@ -171,31 +169,25 @@ class Trace:
         entry = self._entries.get(function)
         if entry is None:
             refuse_function(getattr(function, "__name__", str(function)))
-        if self._is_over or len(self.steps) - len(self.inputs) >= MOST_STEPS:
+        if self._is_over or ((count := len(self.steps)) >= MOST_STEPS and count - len(self.inputs) >= MOST_STEPS):
             if self._is_over:
                 refuse("a tensor kept from another call", "return it from that call instead")
             raise ValueError(f"the function has more than the limit of {MOST_STEPS:,} operations: split it")
         row, result, keywords = entry.row, None, ()
         mode = GRAD_ON if torch.is_grad_enabled() else GRAD_OFF
         if entry.in_place:
-            result = self._target(args[0] if args else None)
-            args = (result, *args[1:])
+            if type(result := args[0] if args else None) is not self._class:
+                args = (result := self._target(result), *args[1:])
         elif kwargs and kwargs.get("out") is not None:
             result = self._target(kwargs["out"])
             kwargs = {**kwargs, "out": result}
-        elif row.traits & self._autocast_rows and torch.is_autocast_enabled("cuda"):
+        elif entry.autocasts and torch.is_autocast_enabled("cuda"):
             mode |= AUTOCAST
-        if (
-            kwargs
-            or row.traits & self._irregular_rows
-            or len(args) > len(row.parameters)
-            or len(args) == 4
-            or row.name == "where"
-        ):
+        if kwargs or len(args) > entry.plain_arguments:
             args, keywords = self._checked(entry, args, kwargs or {})
         variables = tuple(map(self._argument, args, row.parameters))
+        variable = len(self.steps)
         self.steps.append(_new(Operation, (entry, variables, keywords, mode)))
-        variable = len(self.steps) - 1
         if result is not None:
             if not entry.in_place and not self.facts.keeps_shape(variable):
                 refuse("an `out` that would be resized", "give it the result's shape, or leave it out")

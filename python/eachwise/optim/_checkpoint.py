@@ -30,6 +30,7 @@ from ._slots import (
     moment_dtype,
     place_of,
     placed_like,
+    slots_of,
     write,
 )
 
@@ -72,12 +73,10 @@ def make_blank(optimizer: Any, saved: StateDict) -> None:
             own = saved["state"].get(key, {})
             if not (own or param.requires_grad):
                 continue
-            dtypes = dict.fromkeys(optimizer.initial_state(group), moment_dtype(param, group, param.dtype))
-            if group["ema_decay"] is not None or AVERAGE in own:
-                dtypes[AVERAGE] = average_dtype(param)
+            options = group | {"ema_decay": 0} if AVERAGE in own else group
             blank = saved["state"][key] = {**own, STEP: count_for(param, math.nan)}
-            for name, dtype in dtypes.items():
-                blank[name] = filled_like(param, math.nan, getattr(own.get(name), "dtype", dtype))
+            for name, slot in slots_of(param, options, optimizer.initial_state(group)).items():
+                blank[name] = filled_like(param, math.nan, getattr(own.get(name), "dtype", slot.dtype))
         for name in [*(name for name in packed if name != "params"), STEP, _BLANK]:
             value = packed.get(name)
             packed[name] = [_BLANK] * len(value) if isinstance(value, (tuple, list)) else _BLANK
@@ -262,9 +261,9 @@ class Load:
         if self.was_captured and old:  # a graph cannot create state, so what the checkpoint lacks starts anew in place
             if STEP not in entries or (initial and entries.keys().isdisjoint(initial)):
                 entries[STEP] = 0
-            for name, first in {**initial, **({} if group["ema_decay"] is None else {AVERAGE: math.nan})}.items():
+            for name, slot in slots_of(param, group, initial).items():
                 if name in old and name not in entries:
-                    entries[name], dtypes[name] = filled_like(param, first, old[name].dtype), old[name].dtype
+                    entries[name], dtypes[name] = filled_like(param, slot.first, old[name].dtype), old[name].dtype
         self.has_unstarted_averages |= AVERAGE in entries and has_nan(entries[AVERAGE])
         new, values = {}, {}
         for name, value in entries.items():

@@ -16,7 +16,7 @@ from .. import _compat
 from .._distributed import shards_of
 from ._optimizer import Optimizer
 from ._options import RULE_KEY, Features, FeaturesAndFused, Group, check_numbers
-from ._slots import STEP, count_for, initial_moment
+from ._slots import STEP, count_for, filled_like, slots_of
 from ._update import State, traced_once
 
 Number = float | Tensor
@@ -216,7 +216,7 @@ class Adagrad(_BuiltIn):
         for group, packed in zip(self.param_groups, saved["param_groups"], strict=True):
             for param, key in zip(group["params"], packed["params"], strict=True):
                 if param.requires_grad and not saved["state"].get(key):
-                    total = initial_moment(param, group, group["initial_accumulator_value"])
+                    total = filled_like(param, *slots_of(param, group, self.initial_state(group))["sum"])
                     saved["state"][key] = {STEP: count_for(param, 0), "sum": total}
 
 

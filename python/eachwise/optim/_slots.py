@@ -1,8 +1,8 @@
-"""Creates a parameter's state, and keeps it in the parameter's layout and on its device."""
+"""A parameter's state: its count, and slots that are kept in the parameter's layout and on its device."""
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -25,6 +25,18 @@ def average_dtype(parameter: Tensor) -> torch.dtype:
 
 def moment_dtype(parameter: Tensor, group: Group, otherwise: torch.dtype) -> torch.dtype:
     return otherwise if parameter.is_complex() else group["state_dtype"] or otherwise
+
+
+class Slot(NamedTuple):
+    """A tensor of state that is shaped as its parameter: a moment of the rule's, or the average."""
+
+    first: float  # NaN for the average, which then starts from the weights that the first step finds
+    dtype: torch.dtype
+
+
+def slots_of(parameter: Tensor, group: Group, initial: Mapping[str, float]) -> dict[str, Slot]:
+    slots = {name: Slot(first, moment_dtype(parameter, group, parameter.dtype)) for name, first in initial.items()}
+    return slots if group["ema_decay"] is None else slots | {AVERAGE: Slot(math.nan, average_dtype(parameter))}
 
 
 def placed_like(parameter: Tensor, value: Tensor) -> Tensor:
@@ -76,10 +88,6 @@ def filled_like(parameter: Tensor, value: float, dtype: torch.dtype) -> Tensor:
     return filled
 
 
-def initial_moment(parameter: Tensor, group: Group, value: float) -> Tensor:
-    return filled_like(parameter, value, moment_dtype(parameter, group, parameter.dtype))
-
-
 def check_shapes(place: str, parameter: Tensor, state: Any, names: list[str]) -> None:
     """Of those entries that are there."""
     if not isinstance(state, Mapping):
@@ -122,39 +130,29 @@ def can_hold(parameter: Tensor, value: Tensor) -> bool:
     )
 
 
-def changes_for(parameter: Tensor, group: Group, initial: Mapping[str, float], state: Mapping[str, Any]) -> Group:
+def changes_for(parameter: Tensor, group: Group, initial: Mapping[str, float], state: Group, in_step: bool) -> Group:
     """The entries that are missing or do not fit, as they should be."""
     changes = {}
     steps = state.get(STEP)
     # A rule may start its state at step 1, as SGD's does when it is given momentum.
     if steps is None or (initial and all(state.get(name) is None for name in initial)):
         changes[STEP] = count_for(parameter, int(any(state.get(name) is not None for name in initial)))
-    elif not isinstance(steps, Tensor) or (steps.dim(), steps.dtype, steps.device) != (
-        0,
-        torch.float32,
-        parameter.device,
-    ):
+    elif not isinstance(steps, Tensor) or steps.dim() or (steps.dtype, steps.device) != (torch.float, parameter.device):
         changes[STEP] = count_for(parameter, steps)
-    for name in [*initial, AVERAGE] if group["ema_decay"] is not None else initial:
-        value = state.get(name)
-        if value is None and name == AVERAGE:
-            changes[name] = copy_like(parameter, parameter, average_dtype(parameter))
-        elif value is None:
-            changes[name] = initial_moment(parameter, group, initial[name])
+    for name, slot in slots_of(parameter, group, initial).items():
+        if (value := state.get(name)) is None:
+            starts_now = name == AVERAGE and in_step
+            changes[name] = copy_like(parameter, parameter, slot.dtype) if starts_now else filled_like(parameter, *slot)
         elif not _fits(parameter, value):
             changes[name] = copy_like(parameter, value, value.dtype)
     return changes
 
 
 def complete(parameter: Tensor, group: Group, initial: Mapping[str, float], state: Group) -> None:
-    """Adds what is missing, ahead of a step. An average of NaN has not started, since weights may yet be loaded."""
-    wanted = [STEP, *initial] if group["ema_decay"] is None else [STEP, *initial, AVERAGE]
-    if missing := [name for name in wanted if state.get(name) is None]:
+    """Adds what is missing, ahead of a step. Weights may yet be loaded, so the average does not start."""
+    if any(state.get(name) is None for name in (STEP, *slots_of(parameter, group, initial))):
         with torch.inference_mode(False), torch.no_grad():
-            changes = changes_for(parameter, group, initial, state)
-            if AVERAGE in missing:
-                changes[AVERAGE] = filled_like(parameter, math.nan, average_dtype(parameter))
-        state.update(changes)
+            state.update(changes_for(parameter, group, initial, state, in_step=False))
 
 
 def settle(groups: list[Group], initials: list[Mapping[str, float]], states: dict[Tensor, Any]) -> None:
@@ -177,7 +175,7 @@ def settle(groups: list[Group], initials: list[Mapping[str, float]], states: dic
             "take one step before the capture"
         )
     with torch.inference_mode(False), torch.no_grad():
-        changes = [changes_for(*each, states.get(each[0], {})) for each in stepped]
+        changes = [changes_for(*each, states.get(each[0], {}), in_step=True) for each in stepped]
     for (parameter, _, _), changed in zip(stepped, changes, strict=True):
         if not isinstance(states.get(parameter), dict):
             states[parameter] = dict(states.get(parameter, {}))

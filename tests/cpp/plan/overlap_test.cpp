@@ -33,38 +33,25 @@ std::vector<footprint> random_footprints(i64 seed) {
   });
 }
 
-// Lists come again, both while they are remembered and after they have been forgotten.
 TEST(Overlap, FindsExactlyTheItemsThatMustWait) {
-  for (i64 round = 0; round < 6000; ++round) {
-    const auto footprints = random_footprints(round % 2 == 0 ? round % 50 : round % 2000);
+  for (i64 round = 0; round < 2000; ++round) {
+    const auto footprints = random_footprints(round);
     const sharing expected = sharing_by_definition(footprints);
-    const sharing found = ew::detail::find_sharing(footprints);
+    const sharing found = ew::detail::analyze_conflicts(footprints);
     ASSERT_EQ(found.breaks, expected.breaks) << round;
     ASSERT_EQ(found.tangled, expected.tangled) << round;
+    ASSERT_EQ(ew::detail::writes_if_apart(footprints).has_value(), expected.breaks.empty() && expected.tangled.empty());
   }
 }
 
-TEST(Overlap, ARememberedVerdictDoesNotOutliveAChange) {
-  auto footprints =
-      generate(100, [](i64 i) { return footprint{u64{16} * i, u64{16} * i + 16, static_cast<u32>(i), 1}; });
-  EXPECT_TRUE(ew::detail::find_sharing(footprints).breaks.empty());
-  ++footprints[98].end;
-  EXPECT_EQ(ew::detail::find_sharing(footprints).breaks, std::vector<u32>{99});
-}
-
-TEST(Overlap, ReadsThatMoveAreCheckedAgainstTheRememberedWrites) {
+TEST(Overlap, AReadIsCheckedAgainstTheSortedWrites) {
+  const auto written = generate(20, [](i64 i) { return footprint{u64{128} * i, u64{128} * i + 16, 0, 1}; });
+  const auto sorted = ew::detail::writes_if_apart(written).value_or(ew::detail::written_ranges{});
   for (i64 round = 0; round < 3000; ++round) {
-    auto footprints = generate(40, [](i64 i) {
-      return footprint{u64{64} * i, u64{64} * i + 16, static_cast<u32>(i / 2), i % 2 == 0 ? 1U : 0U};
-    });
-    ASSERT_TRUE(ew::detail::find_sharing(footprints).breaks.empty());
-    footprint& moved = footprints[1 + 2 * (round % 20)];
-    moved.begin = scramble(round) % 2700;
-    moved.end = moved.begin + 1 + scramble(-round) % 130;
-    const sharing expected = sharing_by_definition(footprints);
-    const sharing found = ew::detail::find_sharing(footprints);
-    ASSERT_EQ(found.breaks, expected.breaks) << round;
-    ASSERT_EQ(found.tangled, expected.tangled) << round;
+    const u64 begin = scramble(round) % 2700;
+    const footprint read{begin, begin + 1 + scramble(-round) % 130, 1, 0};
+    const auto meets = [&](const footprint& each) { return each.begin < read.end && read.begin < each.end; };
+    ASSERT_EQ(ew::detail::touches(sorted, read), std::ranges::any_of(written, meets)) << round;
   }
 }
 

@@ -212,7 +212,8 @@ def test_autocast_gives_each_operation_s_dtype(gpu, dtype):
     x, wide = torch.rand(64, device=gpu, dtype=dtype) + 0.25, torch.tensor(0.5, device=gpu)
     compared = 0
     for function, entry in entries().items():
-        for args in [] if entry.in_place or "eachwise" in str(function.__module__ if hasattr(function, "__module__") else "") else [(x,), (x, x), (x, wide), (x, x, wide)]:
+        is_pytorchs = not entry.in_place and "eachwise" not in str(getattr(function, "__module__", ""))
+        for args in [(x,), (x, x), (x, wide), (x, x, wide)] if is_pytorchs else []:
             with torch.autocast("cuda", dtype):
                 try:
                     expected = function(*args)
@@ -229,7 +230,7 @@ def test_autocast_gives_each_operation_s_dtype(gpu, dtype):
 def test_a_rule_may_ask_about_its_gradient(device):
     class Careful(ew.optim.Optimizer):
         def rule(self, param, grad, state, group):
-            assert not (grad.is_sparse or grad.is_complex())
+            assert (grad.is_sparse, grad.is_complex()) == (False, False)
             assert (grad.layout, grad.dtype, grad.device) == (torch.strided, torch.float32, param.device)
             param -= grad
 

@@ -49,7 +49,14 @@ CALLS = {
     "norm3": lambda dtype: (ew.foreach.norm, make_list(dtype), 3),
     "max": lambda dtype: (ew.foreach.max, [torch.ones(5, dtype=dtype)] * 2),
     "total_norm": lambda dtype: (_lists.operations["_total_norm"].attempt, make_list(dtype), 2, 1.0),
-    "step_norm": lambda dtype: (_lists.operations["_total_norm"].attempt, make_list(dtype), 2, None, torch.ones(()), torch.ones(())),
+    "step_norm": lambda dtype: (
+        _lists.operations["_total_norm"].attempt,
+        make_list(dtype),
+        2,
+        None,
+        torch.ones(()),
+        torch.ones(()),
+    ),
     "unscale": lambda dtype: (_lists.operations["_unscale_"].attempt, make_list(dtype), torch.zeros(1), torch.ones(1)),
     "adam": fused_adam,
 }

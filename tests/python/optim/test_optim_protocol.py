@@ -385,7 +385,9 @@ def test_a_step_reaches_the_engine_without_returning_to_a_file_that_it_has_left(
 
     def note(frame, event, function):
         if event == "c_call" and function.__name__ == "call":
-            files = [each.filename for each in traceback.extract_stack(frame) if each.filename.startswith(ew.__path__[0])]
+            files = [
+                each.filename for each in traceback.extract_stack(frame) if each.filename.startswith(ew.__path__[0])
+            ]
             ways.append([file for file, _ in itertools.groupby(files)])
 
     sys.setprofile(note)

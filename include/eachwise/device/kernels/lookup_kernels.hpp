@@ -50,7 +50,7 @@ EACHWISE_KERNEL void __launch_bounds__(lookup_threads, 1)
   const u32 turns = (table.header.tiles + warps - 1 - warp) / warps;
   for (u32 turn = blockIdx.x; turn < turns;) {
     // Taking the next tile from a counter keeps the blocks close together in memory, which gains 9% over a fixed
-    // stride; one counter for all warps loses 45%. Each tile counts once, so it is back at 0 for the next launch.
+    // stride; one counter for all warps loses over 40%. Each tile counts once, so it is back at 0 for the next launch.
     u32 next = 0;
     if (threadIdx.x % 32 == 0) next = atomicInc(lookup->tiles_taken[warp], turns - 1);
     walker::run(reader, turn * warps + warp, f, [] { return true; });

@@ -94,7 +94,8 @@ int cuLibraryLoadData(kernel** library, const char* cubin) {
 int cuKernelGetFunction(function** found, kernel* code) {
   if (current == nullptr) return refuse("there is no current context");
   const int arch = cards.at(current - contexts.data());
-  if (code->arch > arch || code->arch / 10 != arch / 10 || (code->arch == 101) != (arch == 101)) return refuse("the cubin is for another card");
+  if (code->arch > arch || code->arch / 10 != arch / 10 || (code->arch == 101) != (arch == 101))
+    return refuse("the cubin is for another card");
   *found = &code->functions.at(current - contexts.data());
   return 0;
 }
