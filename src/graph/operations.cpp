@@ -97,7 +97,8 @@ expr extreme(formula& f) {
 }
 
 expr norm_operand(const formula& f, dtype real) {
-  if (facts(f.kind_of(0).type).kind != category::complex) return f.own(0).to(widened(real));
+  const dtype given = f.kind_of(0).type;
+  if (facts(given).kind != category::complex) return (given == real ? f.own(0) : f.own(0).to(real)).to(widened(real));
   return f.own(0).to(real == dtype::float64 ? dtype::complex128 : dtype::complex64);
 }
 

@@ -60,6 +60,8 @@ class Checks:
                 function(world)
             except Exception:
                 failures.append(traceback.format_exc())
+                break  # the other ranks may be waiting for this one
         (folder / f"{rank}.json").write_text(json.dumps(failures))
-        dist.destroy_process_group()
+        if not failures:
+            dist.destroy_process_group()
         os._exit(0)  # gloo's threads may abort a process while its interpreter shuts down

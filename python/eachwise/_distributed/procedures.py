@@ -99,12 +99,16 @@ def _laid_out_like(param: Tensor, grad: Tensor) -> Tensor:
     return grad if grad.stride() == param.stride() else torch.empty_like(param, dtype=grad.dtype).copy_(grad)
 
 
-def run_on_shards(layout: dtensor.Layout, procedure: Procedure, inputs: list[Any], items: int) -> Any:
+def run_on_shards(
+    layout: dtensor.Layout, procedure: Procedure, inputs: list[Any], items: int, only_checks: bool
+) -> Any:
     shards, is_step = list(map(shards_of, inputs)), procedure.form.is_step
     is_left_out = is_step and dtensor.is_left_out(layout[0])
     for slot, given in enumerate(inputs if is_left_out else ()):  # the counts advance, and shapes mean nothing
         if holds_tensors(given) and isinstance(given[0], DTensor):
             shards[slot] = tuple(each.new_empty(0) for each in shards[slot])
+    if only_checks:
+        return procedure.call(shards, items, 0, True)
     if is_left_out or not procedure.reduces or all(dtensor.replicated(layout[1])):
         results = procedure.call(shards, items, 0, False)
     else:

@@ -20,7 +20,7 @@ from .results import check_alike, joined, leaves, rebuilt
 
 def _first_twins(columns: list[Any], items: int) -> Sequence[int]:
     """For each column, the first that has the same tensors. They get one stand-in, so that `is` tells the truth."""
-    if len(columns) < 2 or not _binding.load().has_twins(columns, items):
+    if not 2 <= len(columns) <= MOST_LISTS or not _binding.load().has_twins(columns, items):
         return range(len(columns))
     rows = [list(map(id, of_item(columns, item))) for item in range(items)]
     twins: Sequence[int] = agreed([tuple(map(row.index, row)) for row in rows])

@@ -71,20 +71,22 @@ def _order_matters(parts: Sequence[Part]) -> bool:
     return bool(columns[0] and _binding.load().shares_memory(*columns, True))
 
 
+def _run(part: Part, only_checks: bool) -> Any:
+    if part.layout is None:
+        return part.procedure.call(part.inputs, len(part.items), 0, only_checks)
+    from .._distributed.procedures import run_on_shards
+
+    return run_on_shards(part.layout, part.procedure, part.inputs, len(part.items), only_checks)
+
+
 def run_parts(parts: Sequence[Part]) -> list[Any]:
     """Each part's results. All are checked before the first runs."""
     results, part = [], parts[0]
     try:
         for part in parts[1:]:
-            inputs = part.inputs if part.layout is None else list(map(shards_of, part.inputs))
-            part.procedure.call(inputs, len(part.items), 0, True)
+            _run(part, True)
         for part in parts:
-            if part.layout is None:
-                results.append(part.procedure.call(part.inputs, len(part.items), 0, False))
-            else:
-                from .._distributed.procedures import run_on_shards
-
-                results.append(run_on_shards(part.layout, part.procedure, part.inputs, len(part.items)))
+            results.append(_run(part, False))
     except Exception as error:
         if len(parts) > 1:
             error.add_note(f"The call was split; items are counted among those at {list(part.items)}.")

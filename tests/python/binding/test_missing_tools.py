@@ -58,7 +58,7 @@ except RuntimeError as error:
 ASKS_THE_DRIVER = """
 #include <cstdio>
 #include <exception>
-#include "program.hpp"
+#include "backend.hpp"
 #include "settings.hpp"
 
 int main(int count, char** nvrtc_paths) try {
@@ -74,10 +74,10 @@ int main(int count, char** nvrtc_paths) try {
 def test_an_old_driver(tmp_path):
     """PyTorch would stop first, so a small program asks libeachwise itself."""
     native, compiler = _paths.native_folder(), _build.find_compiler()
-    flags = ["-std=c++20", f"-I{native}/engine", f"-I{native}/include", f"-L{native}"]
+    flags = ["-std=c++20", f"-I{native}/src", f"-I{native}/include", f"-L{native}"]
     run([*compiler, *flags, "-x", "c++", "-", "-leachwise", "-o", tmp_path / "ask"], input=ASKS_THE_DRIVER)
     environment = {**os.environ, "LD_LIBRARY_PATH": f"{tmp_path}:{native}"}
-    others = set(re.findall(r'"(cu[A-Z]\w+)"', (ROOT / "src/driver.cpp").read_text())) - {"cuDriverGetVersion"}
+    others = set(re.findall(r'"(cu[A-Z]\w+)"', (ROOT / "src/gpu/driver.cpp").read_text())) - {"cuDriverGetVersion"}
 
     def message(version, functions):
         source = f'extern "C" int cuDriverGetVersion(int* version) {{ *version = {version}; return 0; }}\n'
