@@ -29,7 +29,7 @@ TEST(Source, SpellsConstantsByTheirBits) {
 
 TEST(Source, ALabelStaysAName) {
   const std::string text = source_of([](expr x) { return -x; }, "a {}; \n#error \xff");
-  EXPECT_TRUE(has(text, "struct eachwise_a______error___fn {")) << text;
+  EXPECT_TRUE(has(text, "struct eachwise_a_______error___fn {")) << text;
 }
 
 TEST(Source, WhatOnlyTheHostComputesLeavesItAlone) {
