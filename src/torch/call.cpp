@@ -228,18 +228,10 @@ class running_call {
   }
 
   static void bump_versions(const argument& written, const group& items) {
-    const auto impl = [&](std::size_t row) {
-      return written.tensors[items.positions.words[row]]->unsafeGetTensorImpl();
-    };
-    // Atomic increments wait for memory one at a time, so plain reads fetch each batch of counters first.
-    constexpr std::size_t batch = 64;
-    for (std::size_t first = items.first_taken; first < items.end_taken; first += batch) {
-      const std::size_t end = std::min(first + batch, items.end_taken);
-      for (std::size_t row = first; row < end; ++row) {
-        if (impl(row)->version_counter().enabled()) impl(row)->version_counter().current_version();
-      }
-      for (std::size_t row = first; row < end; ++row) impl(row)->bump_version();
-    }
+    const at::Tensor* const* const tensors = written.tensors.data();
+    for (const u64 item :
+         std::span(items.positions.words).subspan(items.first_taken, items.end_taken - items.first_taken))
+      tensors[item]->unsafeGetTensorImpl()->bump_version();
   }
 
   void run_total(outcome& done) {

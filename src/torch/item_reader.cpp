@@ -5,6 +5,7 @@
 #include <c10/core/InferenceMode.h>
 
 #include <algorithm>
+#include <eachwise/device/operands/registers.hpp>
 
 #include "refusals.hpp"
 
@@ -251,6 +252,8 @@ template <bool IsLeader>
         size == 0 ? 0 : offset + reinterpret_cast<u64>(like.written ? storage->mutable_data() : storage->data());
     if ((address & (like.element_bytes - 1)) != 0) break;
     moved |= std::exchange(found[i], address) ^ address;
+    // An atomic increment of a version counter would wait for memory.
+    if (like.written) __builtin_prefetch(read_as<const void*>(reinterpret_cast<const u8*>(&impl.version_counter())), 1);
   }
   into.slots[like.index].changes |= moved;
   into.sizes.changes |= resized;

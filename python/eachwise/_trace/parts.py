@@ -71,22 +71,25 @@ def _order_matters(parts: Sequence[Part]) -> bool:
     return bool(columns[0] and _binding.load().shares_memory(*columns, True))
 
 
-def _run(part: Part, only_checks: bool) -> Any:
+def _run(part: Part, declines_for: int, only_checks: bool) -> Any:
     if part.layout is None:
-        return part.procedure.call(part.inputs, len(part.items), 0, only_checks)
+        return part.procedure.call(part.inputs, len(part.items), declines_for, only_checks)
     from .._distributed.procedures import run_on_shards
 
     return run_on_shards(part.layout, part.procedure, part.inputs, len(part.items), only_checks)
 
 
-def run_parts(parts: Sequence[Part]) -> list[Any]:
-    """Each part's results. All are checked before the first runs."""
+def run_parts(parts: Sequence[Part], declines_for: int = 0) -> list[Any]:
+    """Each part's results; or none if one is declined. All are checked before the first runs."""
     results, part = [], parts[0]
     try:
         for part in parts[1:]:
-            _run(part, True)
+            if type(_run(part, declines_for, True)) is str:
+                return []
         for part in parts:
-            results.append(_run(part, False))
+            results.append(_run(part, 0 if results else declines_for, False))
+            if type(results[0]) is str:
+                return []
     except Exception as error:
         if len(parts) > 1:
             error.add_note(f"The call was split; items are counted among those at {list(part.items)}.")

@@ -25,6 +25,7 @@ class Form(NamedTuple):
 
     packed: bool = False
     is_step: bool = False  # an optimizer's
+    count_at: int | None = None  # the input that counts its steps; all else that it writes is like the first
     # For shards, whose reductions are completed between runs: those that are, with the input that holds each.
     known: tuple[tuple[Variable, int], ...] = ()
     is_partial: bool = False  # nothing is written, and the results stay unrounded
@@ -47,6 +48,12 @@ class Script:
     def typed(self, item: int, inputs: list[Any], on_gpu: bool) -> tuple[Any, ...] | None:
         kinds = [Fixed(repr(each), type(each)) if type(each) in NUMBER_DTYPES else each for each in inputs]
         form = self.form
+        for slot, traits in enumerate(self.traits if form.count_at else ()):
+            is_count = slot == form.count_at
+            if traits & trait.is_written and (
+                kinds[slot] != (torch.float32, False) if is_count else kinds[slot][1] != kinds[0][1]
+            ):
+                return None
         try:
             steps, results = typed_steps(self.record, kinds, on_gpu, dict(form.known))
         except Unsupported:

@@ -149,11 +149,11 @@ def _alike(run: Run, operands: dict[str, Any]) -> Iterator[Batch]:
         yield Batch(run, part, device, None if layout[0] is None else layout)
 
 
-def _gather(runs: list[Run], states: Any) -> list[Batch] | None:
+def _gather(runs: list[Run], states: Any, checks_state: bool) -> list[Batch] | None:
     """None if some state must first be created, or something is wrong."""
     batches: list[Batch] = []
     for run in runs:
-        found = _binding.load().gather_step(run.parameters, states, run.state_names, run.firsts)
+        found = _binding.load().gather_step(run.parameters, states, run.state_names, run.firsts, checks_state)
         if found is None:
             return None
         columns, counts, positions, is_uniform = found
@@ -163,11 +163,11 @@ def _gather(runs: list[Run], states: Any) -> list[Batch] | None:
     return batches
 
 
-def batches_of(optimizer: Any, runs: list[Run]) -> list[Batch]:
-    batches = _gather(runs, optimizer.state)
+def batches_of(optimizer: Any, runs: list[Run], checks_state: bool) -> list[Batch]:
+    batches = _gather(runs, optimizer.state, checks_state)
     if batches is None:
         settle(optimizer.param_groups, list(map(optimizer.initial_state, optimizer.param_groups)), optimizer.state)
-        batches = _gather(runs, optimizer.state)
+        batches = _gather(runs, optimizer.state, True)
     if batches is None:
         raise RuntimeError("the optimizer's parameters or state changed while it took a step")
     return batches

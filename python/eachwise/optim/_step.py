@@ -10,9 +10,10 @@ from .. import _norm
 from .._distributed import shards_of
 from .._distributed.fsdp import refuse_flat_shards
 from .._trace.parts import run_parts
+from .._trace.procedure import ANY_REASON
 from ._batches import Batch, batches_of, runs_of
 from ._options import as_operand
-from ._update import SKIP, parts_of, traceable
+from ._update import parts_of, traceable
 
 
 def _scaler_value(value: Any) -> Tensor | None:
@@ -52,19 +53,13 @@ def take_step(optimizer: Any) -> Tensor | None:
     if "grad_scale" in (attributes := vars(optimizer)) or "found_inf" in attributes:
         grad_scale, found_inf = _scaler_value(attributes.get("grad_scale")), _scaler_value(attributes.get("found_inf"))
 
-    batches = batches_of(optimizer, runs)
+    checks_state = rule.reads is None  # a user's rule may ask anything about its state while it is traced
+    batches = batches_of(optimizer, runs, checks_state)
     if not batches:
         devices = (param.device for group in optimizer.param_groups for param in group["params"])
         return torch.zeros((), dtype=torch.float32, device=next(devices, None)) if measures else None
     norm = _measure(batches, grad_scale, found_inf) if measures else None
-    for run, operands, device, _ in batches:
-        cells = {
-            "norm": norm.unrounded if norm and "max_grad_norm" in operands else None,
-            "grad_scale": grad_scale,
-            SKIP: norm.skips if norm and run.group["skip_nonfinite"] else found_inf,
-        }
-        for name, cell in cells.items():
-            if cell is not None:
-                operands[name] = cell if cell.device == device else cell.to(device)
-    run_parts(parts_of(rule, batches))
+    if not run_parts(parts_of(rule, batches, norm, grad_scale, found_inf), 0 if checks_state else ANY_REASON):
+        # Some state must be repaired, or some item is PyTorch's.
+        run_parts(parts_of(rule, batches_of(optimizer, runs, True), norm, grad_scale, found_inf))
     return norm.rounded if norm else None

@@ -141,15 +141,27 @@ def _trace(rule: Traceable, batch: Batch, watcher: Watcher, operands: dict[str, 
         group = group | {"lr": as_operand(group["lr"])}
     with torch.no_grad():
         trace.run(rule.name, _whole_step, rule, group, given)
-    procedure = procedure_for(rule.name, trace.finish([]), tuple(trace.names), Form(is_step=True))
+    procedure = procedure_for(
+        rule.name, trace.finish([]), tuple(trace.names), Form(is_step=True, count_at=list(operands).index(STEP))
+    )
     return Part(items, procedure, trace.inputs, None, batch.layout)
 
 
-def parts_of(rule: Traceable, batches: list[Batch]) -> list[Part]:
+def parts_of(
+    rule: Traceable, batches: list[Batch], norm: Any, grad_scale: Tensor | None, found_inf: Tensor | None
+) -> list[Part]:
     """Nothing runs yet, so a rule that cannot be traced changes no parameter."""
     parts, watcher = [], None
     for batch in batches:
         operands, items = batch.operands, len(batch.operands["param"])
+        skip = norm.skips if norm and batch.run.group["skip_nonfinite"] else found_inf
+        for name, cell in (
+            ("norm", norm.unrounded if "max_grad_norm" in operands else None),
+            ("grad_scale", grad_scale),
+            (SKIP, skip),
+        ):
+            if cell is not None:
+                operands[name] = cell if cell.device == batch.device else cell.to(batch.device)
         key = (batch.run.switches, *operands)
         if procedure := rule.procedures.get(key):
             traced = [Part(range(items), procedure, list(operands.values()), None, batch.layout)]

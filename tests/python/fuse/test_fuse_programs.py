@@ -221,7 +221,9 @@ def test_autocast_gives_each_operation_s_dtype(gpu, dtype):
                     continue
                 found = []
                 with contextlib.suppress(TypeError):  # a form that is refused, such as a tensor for `dim`
-                    ew.explain(ew.fuse(lambda *a, f=function, seen=found: seen.append(f(*a).dtype)), *args)
+                    ew.explain(
+                        ew.fuse(lambda *a, f=function, seen=found: seen.append(getattr(f(*a), "dtype", None))), *args
+                    )
             compared += len(found)
             assert found in ([], [getattr(expected, "dtype", None)]), (function, len(args))
     assert compared > 300

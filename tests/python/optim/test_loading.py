@@ -202,7 +202,7 @@ def test_the_probing_step_counts_where_it_does_in_pytorch(device, name):
 def test_timms_lamb_continues_with_its_count(device):
     timm = pytest.importorskip("timm.optim")
     params = parameters(device, shapes=[(5, 3), (7,)])
-    theirs = timm.Lamb(params, lr=0.01, foreach=False)
+    theirs = timm.Lamb(params, lr=0.01)
     train(theirs, range(200))
     opt = ew.optim.Lamb(own := copies(params))
     opt.load_state_dict(through_a_file(theirs.state_dict()))

@@ -384,7 +384,7 @@ def test_a_step_reaches_the_engine_without_returning_to_a_file_that_it_has_left(
     train(opt, [0])
 
     def note(frame, event, function):
-        if event == "c_call" and function.__name__ == "call":
+        if event == "call":
             files = [
                 each.filename for each in traceback.extract_stack(frame) if each.filename.startswith(ew.__path__[0])
             ]
@@ -395,5 +395,5 @@ def test_a_step_reaches_the_engine_without_returning_to_a_file_that_it_has_left(
         opt.step()
     finally:
         sys.setprofile(None)
-    assert len(ways) == 2  # the norm, and the update
+    assert {way[-1].rpartition("/")[2] for way in ways if way} > {"_lists.py", "parts.py"}  # which call the binding
     assert all(len(set(way)) == len(way) for way in ways), ways
