@@ -1,7 +1,8 @@
 // What runs a graph's passes. src/gpu and src/cpu each supply one, and both work from the same tile tables.
 #pragma once
 
-#include <eachwise/plan/schedule.hpp>
+#include <eachwise/plan/team_schedule.hpp>
+#include <functional>
 #include <memory>
 #include <string_view>
 
@@ -10,8 +11,11 @@
 
 namespace eachwise::detail::engine {
 
-/// A pass's launches, by its position in the plan.
-using launches_by_pass = std::span<const std::span<const launch>>;
+/// Kernels that are yet to be compiled or read from the cache.
+using loading = std::vector<std::function<void()>>;
+
+/// Side by side, so that a first call waits for one compilation and not for all.
+void load_all(const loading& kernels);
 
 class backend {
  public:
@@ -23,10 +27,18 @@ class backend {
   /// Cuts the job of a pass over the elements into tiles. The job must outlive the schedule.
   [[nodiscard]] virtual schedule plan(std::size_t pass, int device, const job& work) const = 0;
 
-  /// Gets the code for new launches ready, so that nothing has been written if that fails.
-  virtual void load(int /*device*/, launches_by_pass /*launches*/) const {}
+  /// Adds what new launches need, so that nothing has been written if loading it fails.
+  virtual void find_missing(std::size_t /*pass*/, int /*device*/, std::span<const launch> /*launches*/,
+                            loading& /*missing*/) const {}
 
   virtual void run(std::size_t pass, context& where, const job& work, std::span<const launch> launches) const = 0;
+
+  // The same for a nest, whose passes run together.
+  virtual void find_missing(const nest_ports& /*ports*/, int /*device*/, const team_schedule& /*planned*/,
+                            loading& /*missing*/) const {}
+  /// Gives the number of launches.
+  virtual std::size_t run(const nest_ports& ports, context& where, const shaped_job& items,
+                          const team_schedule& planned) const = 0;
 };
 
 /// The graph and the plan must outlive a back end. `label` names the GPU's kernels.

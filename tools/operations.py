@@ -35,7 +35,7 @@ def stubs() -> str:
     lines = []
     for name, row in _list_operations().items():
         in_place = name.endswith("_")
-        parameters = ", ".join(_stub_parameter(each, in_place and each.position == 0) for each in row.parameters)
+        parameters = ", ".join(_stub_parameter(each, in_place and each.position == 0) for each in row.in_lists())
         lines.append(f"def {name}({parameters}) -> {'_Same' if in_place else '_New'}: ...\n")
     return "".join(lines)
 
@@ -48,10 +48,16 @@ def traced() -> str:
     found = {
         entry.row for entry in catalog.entries().values() if entry.row.name not in ("rdiv", "round_stochastically")
     }
-    kinds = {"Elementwise": 0, "Reductions": trait.reduces}
+    found = {row for row in found if row.name not in ("slice", "view_dtype")}
+
+    def kind_of(row: Row) -> str:
+        if row.traits & trait.aliases or row.name == "cat":
+            return "Views and joins"
+        return "Reductions" if row.traits & (trait.reduces | trait.needs_shapes) else "Elementwise"
+
     lines = [
-        f"| {kind} | `{' '.join(sorted(row.name for row in found if row.traits & trait.reduces == reduces))}` |\n"
-        for kind, reduces in kinds.items()
+        f"| {kind} | `{' '.join(sorted(row.name for row in found if kind_of(row) == kind))}` |\n"
+        for kind in ("Elementwise", "Reductions", "Views and joins")
     ]
     return "\n| kind | names |\n| --- | --- |\n" + "".join(lines) + "\n"
 

@@ -130,6 +130,11 @@ def is_flattened_by_fsdp(param: Tensor) -> bool:
     return hasattr(param, "_fsdp_flattened") or hasattr(param, "_is_flat_param")
 
 
+def is_dense(tensor: Tensor) -> bool:
+    """Whether its elements fill their memory, in some order."""
+    return bool(torch.ops.aten.is_non_overlapping_and_dense.default(tensor))
+
+
 def version_of(tensor: Tensor) -> int:
     return tensor._version
 

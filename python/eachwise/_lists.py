@@ -8,6 +8,7 @@ from torch import Tensor
 
 from . import _binding, _compat, _stats
 from ._distributed import dtensor_class
+from ._keyed import Keyed, is_keyed
 from ._trace.procedure import Form, Script, bind
 from ._trace.record import Entry, Input, Operation, Record
 from ._trace.table import Row, rows, trait
@@ -55,7 +56,7 @@ class ListOperation:
     """`procedure.call` takes a value for each parameter; `__call__` takes PyTorch's arguments."""
 
     def __init__(self, name: str, row: Row) -> None:
-        self.name, self.in_place, parameters = name, name.endswith("_"), row.parameters
+        self.name, self.in_place, parameters = name, name.endswith("_"), row.in_lists()
         is_public, stands_alone = not name.startswith("_"), row.traits & trait.stands_alone
         function: Any = _PER_TENSOR.get(name)
         if function is None and not stands_alone:
@@ -69,10 +70,10 @@ class ListOperation:
             for each in parameters
         ]
         self._names = [each.names for each in parameters]
-        self._positions = {spelling: each.position for each in parameters for spelling in each.names}
+        self._positions = {spelling: at for at, each in enumerate(parameters) for spelling in each.names}
         self._required = len(parameters) if stands_alone else self._defaults.count(_MISSING)
 
-        keywords = tuple((each.keywords[0], each.position) for each in parameters[self._required :])
+        keywords = tuple((each.keywords[0], at) for at, each in enumerate(parameters) if at >= self._required)
         step = Operation(Entry(function, row, self.in_place), tuple(range(self._required)), keywords, 0)
         has_result = not self.in_place and not row.traits & trait.totals
         record = Record((*[Input(True)] * len(parameters), step), (len(parameters),) if has_result else ())
@@ -80,7 +81,9 @@ class ListOperation:
         if self.in_place:
             traits[0] = traits[0] & ~trait.takes_number | trait.is_written
         script = _ListScript(name, record, traits, Form())
-        self.procedure = bind(script, list(map(" ".join, self._names)), parameters, 0, row.traits, False, is_public)
+        self.procedure = bind(
+            script, list(map(" ".join, self._names)), parameters, 0, row.traits, False, is_public, False
+        )
         self._call = self.procedure.call
         reasons = ["autograd", "subclass", "mode"] + ([] if is_public else ["device"])
         self._declines = sum(1 << _binding.load().reasons.index(each) for each in reasons)
@@ -95,7 +98,14 @@ class ListOperation:
         if kwargs or not self._required <= len(args) <= len(self._names):
             self._bind(inputs, len(args), kwargs)
         first = inputs[0]
-        results = self._call(inputs, 0, self._declines, False)
+        try:
+            results = self._call(inputs, 0, self._declines, False)
+        except TypeError:
+            if not any(map(is_keyed, inputs)):
+                raise
+            results = None
+        if results is None:
+            return self._call_by_key(inputs)
         if type(results) is str:
             given = {key: inputs[self._positions[key]] for key in kwargs}
             whole = self._hand_over(results, inputs[: len(args)], given)
@@ -105,6 +115,12 @@ class ListOperation:
         if self.in_place:
             return first if isinstance(first, list) else inputs[0]
         return results[0] if results else ()
+
+    def _call_by_key(self, inputs: list[Any]) -> Any:
+        keyed = Keyed(self.name, dict(enumerate(inputs)), lambda position: self._names[position][0])
+        with keyed:
+            results = self(list(keyed.arguments.values()), {})
+        return inputs[0] if self.in_place else keyed.by_key(results)
 
     def _bind(self, inputs: list[Any], positional: int, kwargs: dict[str, Any]) -> None:
         if positional > len(self._names):

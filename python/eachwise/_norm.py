@@ -26,6 +26,15 @@ def on_one_device(tensors: Any, order: float, *options: Any) -> Norm | None:
     return found and Norm(*found)
 
 
+def _dense(tensor: Tensor, order: float) -> Tensor:
+    """It, or else its own norm, which counts for the same in a total."""
+    if not tensor.numel() or _compat.is_dense(tensor):
+        return tensor
+    wide = torch.promote_types(tensor.dtype, torch.float32)
+    norm: Tensor = operations["norm"](([tensor], order, wide), {})[0]
+    return norm
+
+
 def local_norm(tensors: Sequence[Tensor], order: float) -> Tensor:
     """The unrounded norm of tensors on any devices and in any layout, on the first one's device."""
     if norm := on_one_device(tensors, order):
@@ -33,7 +42,7 @@ def local_norm(tensors: Sequence[Tensor], order: float) -> Tensor:
     by_device: dict[torch.device, list[Tensor]] = defaultdict(list)
     for tensor in tensors:
         if type(tensor) in (Tensor, torch.nn.Parameter) and tensor.layout == torch.strided:
-            by_device[tensor.device].append(tensor.resolve_conj().resolve_neg().contiguous())
+            by_device[tensor.device].append(_dense(tensor.detach().resolve_conj().resolve_neg(), order))
         else:
             _stats.count_handed_over("_total_norm", "subclass" if tensor.layout == torch.strided else "sparse", 1)
             by_device[tensor.device].append(torch.linalg.vector_norm(tensor, order).as_subclass(Tensor))

@@ -3,8 +3,7 @@
 
 #include <eachwise/plan/overlap.hpp>
 
-#include "prepared_run.hpp"
-#include "procedure.hpp"
+#include "shaped_run.hpp"
 
 namespace eachwise::detail::engine {
 
@@ -31,9 +30,10 @@ class group {
   const item_signature signature;
   const std::shared_ptr<const recipe> how;
 
-  word_column positions;           ///< of its items in the call's lists
-  word_column sizes;               ///< their numbers of elements
-  std::vector<word_column> slots;  ///< addresses and numbers: the inputs', then the results'
+  word_column positions;            ///< of its items in the call's lists
+  word_column sizes;                ///< their numbers of elements
+  std::vector<word_column> slots;   ///< addresses and numbers: the inputs', then the results'
+  std::vector<form_pointer> forms;  ///< if the items have shapes
   std::size_t count = 0;
   std::size_t first_taken = 0;  ///< the rows that `take_until` gave last
   std::size_t end_taken = 0;
@@ -44,11 +44,17 @@ class group {
       resize(count + std::min(most, std::max<std::size_t>({wanted, count, 512})));
   }
 
+  void set_form(std::size_t row, const form_pointer& form) {
+    if (forms[row] == form) return;
+    forms[row] = form;
+    sizes.changes = 1;
+  }
+
   /// Takes the rows of the items before `end` that have not been taken yet, and says whether there are any.
   bool take_until(std::size_t end);
 
   /// The launches for the rows that were taken last. See `prepared_run::prepare`.
-  prepared_run& prepare(total* part_of = nullptr, bool is_last_part = false);
+  planned_run& prepare(total* part_of = nullptr, bool is_last_part = false);
 
   /// Whether it has the items and the sizes of the last call.
   [[nodiscard]] bool is_like_last() const { return count == last_count_ && (positions.changes | sizes.changes) == 0; }
@@ -64,7 +70,8 @@ class group {
 
   std::vector<u64> traits_;  // of the inputs
   std::vector<slot_data> batch_slots_;
-  prepared_run launches_;
+  std::optional<prepared_run> dense_;
+  std::optional<shaped_run> shaped_;
   std::size_t last_count_ = 0;
   bool ran_whole_ = false;  // the launches are those of all its rows
 };

@@ -11,7 +11,9 @@ host_values::host_values(const graph& g, std::span<const node_id> nodes, const b
     const node& n = g[nodes[position]];
     value& found = values_[position];
     if (n.arity == 0) {
-      found.where = n.code == op::constant ? slot_data{n.bits.data(), 0} : items.slots[n.slot()];
+      found.where = n.code == op::constant ? slot_data{n.bits.data(), 0}
+                    : n.code == op::count  ? slot_data{items.sizes.data(), sizeof(i64)}
+                                           : items.slots[n.slot()];
       continue;
     }
     const bool varies = std::ranges::any_of(n.arguments(), [&](node_id arg) { return (*this)[arg].stride != 0; });

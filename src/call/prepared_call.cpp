@@ -43,6 +43,9 @@ void prepared_call::keep(const key& name, std::unique_ptr<prepared_call> call) {
     operands += each.sizes.words.size() * (1 + std::ranges::count(each.signature.inputs, true, &kind::per_item));
     each.end_call();
   }
+  // Only those that this call used are kept. Each takes as much memory as some dozens of operands.
+  std::erase_if(call->forms_, [](const auto& known) { return known.second.use_count() < 2; });
+  for (const auto& [words, form] : call->forms_) operands += words.size() + 8 * form->shapes.variables.size();
   std::swap(call->last_others_, call->others_);
   call->others_.clear();
   if (operands > most_operands) return;
@@ -58,6 +61,14 @@ group* prepared_call::group_for(procedure& called, int device, const item_signat
   }
   std::shared_ptr<const recipe> how = called.recipe_for(signature, item);
   return how == nullptr ? nullptr : &groups.emplace_back(called, device, signature, std::move(how));
+}
+
+group& prepared_call::group_for(const procedure& called, int device, const item_signature& signature,
+                                const std::shared_ptr<const recipe>& how) {
+  for (group& each : groups) {
+    if (each.device == device && each.how == how) return each;
+  }
+  return groups.emplace_back(called, device, signature, how);
 }
 
 /// It does if nothing has moved; or only what is read, such as new gradients, and to memory that nothing writes.

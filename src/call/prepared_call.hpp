@@ -6,6 +6,7 @@
 #pragma once
 
 #include <list>
+#include <unordered_map>
 
 #include "group.hpp"
 
@@ -17,7 +18,8 @@ class prepared_call {
   struct key {
     u64 procedure;
     u64 items;
-    u64 first_written;  ///< an address, or 0
+    u64 first_written;  ///< an address; if there is none, a size
+    bool is_shaped;
     bool operator==(const key&) const = default;
   };
 
@@ -28,6 +30,12 @@ class prepared_call {
 
   /// Null if the engine cannot take the item.
   group* group_for(procedure& called, int device, const item_signature& signature, std::size_t item);
+
+  group& group_for(const procedure& called, int device, const item_signature& signature,
+                   const std::shared_ptr<const recipe>& how);
+
+  /// The form that was last found for these words, which say all that it depends on; or an empty place for it.
+  form_pointer& form_for(const std::vector<i64>& words) { return forms_[words]; }
 
   /// Memory that the call touches outside its groups: an item's that goes to PyTorch, or a number's on the host.
   void add_footprint(const footprint& bytes) {
@@ -42,6 +50,13 @@ class prepared_call {
  private:
   [[nodiscard]] bool shares_as_before() const;
 
+  struct hash_words {
+    std::size_t operator()(const std::vector<i64>& words) const {
+      return std::hash<std::string_view>{}({reinterpret_cast<const char*>(words.data()), words.size() * sizeof(i64)});
+    }
+  };
+
+  std::unordered_map<std::vector<i64>, form_pointer, hash_words> forms_;
   std::vector<footprint> others_;
   std::vector<footprint> last_others_;
   sharing found_;

@@ -138,9 +138,10 @@ void prepared_run::lend_scratch(context& where, total* part_of) {
 void prepared_run::run(context& where, total* part_of) {
   const backend& device = code_.backend_for(device_);
   if (is_new_ && passes_to_run_ > 1) {
-    std::vector<std::span<const launch>> launches(passes_to_run_);
-    for (std::size_t index = 0; index < passes_to_run_; ++index) launches[index] = passes_[index].launches.all();
-    device.load(device_, launches);
+    loading missing;
+    for (std::size_t index = 0; index < passes_to_run_; ++index)
+      device.find_missing(index, device_, passes_[index].launches.all(), missing);
+    load_all(missing);
   }
   lend_scratch(where, part_of);
   for (std::size_t index = 0; index < passes_.size(); ++index) {

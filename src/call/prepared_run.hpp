@@ -25,16 +25,24 @@ struct total {
   std::vector<u8*> partials;  ///< for each reduction
 };
 
-class prepared_run {
+/// A batch's launches.
+class planned_run {
+ public:
+  virtual ~planned_run() = default;
+  virtual void run(context& where, total* part_of) = 0;
+  [[nodiscard]] virtual std::vector<pass_report> describe() const = 0;
+};
+
+/// For items that are only so many elements.
+class prepared_run final : public planned_run {
  public:
   prepared_run(const program& code, int device) : code_(code), device_(device), passes_(code.plan.passes.size()) {}
 
   /// Plans the launches, unless those of the last batch will do. The batch's memory must last until `run` returns.
   void prepare(const batch& items, total* part_of = nullptr, bool is_last_part = false);
 
-  void run(context& where, total* part_of = nullptr);
-
-  [[nodiscard]] std::vector<pass_report> describe() const;
+  void run(context& where, total* part_of) override;
+  [[nodiscard]] std::vector<pass_report> describe() const override;
 
  private:
   struct planned_pass {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <atomic>
+#include <list>
 #include <map>
 #include <mutex>
 
@@ -12,6 +13,7 @@
 namespace eachwise::detail::engine {
 
 /// Why an item goes to PyTorch.
+/// An item that has strides or shapes of its own gives `broadcast` first, and the call then starts again with shapes.
 enum class reason : u8 {
   none,
   broadcast,
@@ -23,10 +25,11 @@ enum class reason : u8 {
   device,
   autograd,
   mode,
-  overlap
+  overlap,
+  dimensions
 };
 inline constexpr const char* reason_names[] = {"none",  "broadcast", "strided",  "sparse", "subclass", "conjugate",
-                                               "dtype", "device",    "autograd", "mode",   "overlap"};
+                                               "dtype", "device",    "autograd", "mode",   "overlap",  "dimensions"};
 
 constexpr unsigned bit(reason why) { return 1U << static_cast<int>(why); }
 
@@ -38,10 +41,31 @@ struct tally {
 tally& tally_for(const std::string& name);
 std::vector<std::pair<std::string, const tally*>> all_tallies();
 
-/// A record for one signature, with the graph moved into a program.
-struct recipe : lowered {
-  recipe(lowered made, std::string_view label) : lowered(std::move(made)), code(std::move(nodes), label) {}
-  const program code;
+/// The program of one nest.
+struct nest_program : program {
+  nest_program(graph g, std::string_view name, std::size_t strided)
+      : program(std::move(g), name), ports(ports_of(nodes, plan, strided)) {}
+  const nest_ports ports;
+};
+
+/// A record for one signature.
+class recipe : public lowered {
+ public:
+  recipe(record from, lowered made, bool is_shaped, std::string_view name)
+      : lowered(std::move(made)), steps(std::move(from)), label_(name) {
+    if (!is_shaped) code.emplace(std::move(nodes), name);
+  }
+
+  const record steps;
+  std::optional<program> code;  ///< without shapes. It has taken the graph
+
+  /// With shapes: one for each graph that they have led to.
+  const nest_program& program_for(graph g, std::size_t strided) const;
+
+ private:
+  std::string label_;
+  mutable std::mutex mutex_;
+  mutable std::list<nest_program> nests_;
 };
 
 class procedure {

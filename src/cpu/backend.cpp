@@ -1,7 +1,7 @@
 // Runs passes on the host's threads.
 #include "backend.hpp"
 
-#include "evaluator.hpp"
+#include "walkers.hpp"
 
 namespace eachwise::detail::engine {
 namespace {
@@ -12,7 +12,7 @@ struct any_variant final : launcher {
 
 class on_cpu final : public backend {
  public:
-  on_cpu(const graph& g, const pass_plan& plan) : passes_(plan.passes) {
+  on_cpu(const graph& g, const pass_plan& plan) : plan_(plan), passes_(plan.passes) {
     for (const pass& p : passes_) evaluators_.emplace_back(g, p);
   }
 
@@ -33,12 +33,19 @@ class on_cpu final : public backend {
       const u64 grain = over_items ? items_worth_a_thread
                                    : divide_up(elements_worth_a_thread, shape.tile.vectors * shape.tile.lane_elements);
       where.parallel_for(over_items ? table.items : table.tiles, static_cast<i64>(grain), [&](i64 first, i64 end) {
-        evaluators_[pass].run(table, shape.tile, static_cast<u32>(first), static_cast<u32>(end));
+        walk_tiles(evaluators_[pass], table, shape.tile, static_cast<u32>(first), static_cast<u32>(end));
       });
     }
   }
 
+  std::size_t run(const nest_ports& ports, context& where, const shaped_job& items,
+                  const team_schedule& /*planned*/) const override {
+    walk_rows(plan_, evaluators_, ports, items, where);
+    return 1;
+  }
+
  private:
+  const pass_plan& plan_;
   const std::vector<pass>& passes_;
   std::vector<cpu_pass> evaluators_;
 };

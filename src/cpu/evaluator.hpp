@@ -1,7 +1,7 @@
-// Runs a pass on the host, from the same tile table as the GPU: one node at a time, over blocks that fit in cache.
+// Computes a pass on the host: one node at a time, over blocks of elements that fit in cache.
 #pragma once
 
-#include <eachwise/plan/launch.hpp>
+#include <memory>
 #include <vector>
 
 #include "graph/loops.hpp"
@@ -14,12 +14,38 @@ class cpu_pass {
  public:
   cpu_pass(const graph& g, const pass& p);
 
-  /// Tiles, or for a pass over the items, items, from `first` up to `end`. Safe to call from several threads.
-  void run(const table_header& table, tile_size size, u32 first, u32 end) const;
+  struct endpoint {
+    port kind;
+    u32 value;
+    const erased_reducer* reducer;
+  };
+
+  /// One thread's memory for a pass. Its inputs are values number 0 and on.
+  class blocks {
+   public:
+    explicit blocks(const cpu_pass& p);
+
+    const u64 size;  ///< the most elements at once
+
+    /// Memory to put a value's block in; or, with `use`, where it already is.
+    u8* buffer_for(std::size_t value);
+    void use(std::size_t value, const u8* block) { blocks_[value] = block; }
+    void compute(u64 count);
+    const u8* operator[](const endpoint& output) const { return blocks_[output.value]; }
+
+   private:
+    const cpu_pass& pass_;
+    std::unique_ptr<u8[]> memory_;
+    std::vector<const u8*> blocks_;
+  };
+
+  [[nodiscard]] dtype type_of(const endpoint& end) const { return values_[end.value].type; }
+
+  const bool over_items;
+  std::vector<endpoint> inputs;
+  std::vector<endpoint> outputs;
 
  private:
-  class worker;
-
   struct value {
     dtype type;
     u32 buffer;   ///< shared with values that are no longer needed
@@ -29,18 +55,13 @@ class cpu_pass {
     loop compute;  ///< null for a constant
     node source;   ///< with arguments that index `values_`
   };
-  struct endpoint {
-    port kind;
-    u32 value;
-    const erased_reducer* reducer;
-  };
 
-  bool over_items_;
   u32 buffers_ = 0;
   std::vector<value> values_;  // the inputs', then the steps'
-  std::vector<endpoint> inputs_;
   std::vector<step> steps_;
-  std::vector<endpoint> outputs_;
 };
+
+/// Sets a flag that all threads share, if any of the bools is true.
+void raise_if_any(void* flag, const u8* bools, u64 count);
 
 }  // namespace eachwise::detail::engine

@@ -40,7 +40,8 @@ struct generated_variants final : launcher {
 
 class on_gpu final : public backend {
  public:
-  on_gpu(const graph& g, const pass_plan& plan, std::string_view label) : g_(g), passes_(plan.passes), label_(label) {}
+  on_gpu(const graph& g, const pass_plan& plan, std::string_view label)
+      : g_(g), plan_(plan), passes_(plan.passes), label_(label) {}
 
   [[nodiscard]] card card_of(int device) const override { return driver_card(device); }
   [[nodiscard]] table_format format() const override { return generated_format; }
@@ -54,21 +55,34 @@ class on_gpu final : public backend {
     return {work, load, pick_policy(gpu, gpu.arch, load, elements, work.sizes.size()), gpu, generated_variants{}};
   }
 
-  /// Compiles side by side, so that a first call waits for one compilation and not for all.
-  void load(int device, launches_by_pass launches) const override {
-    constexpr std::size_t most_threads = 8;
+  void find_missing(std::size_t pass, int device, std::span<const launch> launches, loading& missing) const override {
     const int arch = driver_card(device).arch;
-    std::vector<std::future<loaded_kernel*>> compiling;
-    for (std::size_t pass = 0; pass < launches.size(); ++pass) {
-      if (launches[pass].empty() ||
-          find({pass, arch, launches[pass][0].variant, launches[pass][0].size_class}) != nullptr)
-        continue;
-      if (compiling.size() >= most_threads) compiling[compiling.size() - most_threads].wait();
-      // Deferred if no thread can be started.
-      compiling.push_back(std::async(std::launch::async | std::launch::deferred,
-                                     [=, this] { return kernel_for(pass, arch, launches[pass][0]); }));
+    if (!launches.empty() && find({pass, arch, launches[0].variant, launches[0].size_class}) == nullptr)
+      missing.emplace_back([=, this] { kernel_for(pass, arch, launches[0]); });
+  }
+
+  void find_missing(const nest_ports& ports, int device, const team_schedule& planned,
+                    loading& missing) const override {
+    const int arch = driver_card(device).arch;
+    for (std::size_t team = 0; team < planned.kernels.size(); ++team) {
+      const std::span<const launch> launches = planned.kernels[team].all();
+      if (!launches.empty() && find({passes_.size() + team, arch, {}, launches[0].size_class}) == nullptr)
+        missing.emplace_back([=, this, &ports] { kernel_for(passes_.size() + team, arch, launches[0], &ports); });
     }
-    for (std::future<loaded_kernel*>& kernel : compiling) kernel.get();
+  }
+
+  std::size_t run(const nest_ports& ports, context& where, const shaped_job& /*items*/,
+                  const team_schedule& planned) const override {
+    const int arch = driver_card(where.device).arch;
+    std::size_t started = 0;
+    for (std::size_t team = 0; team < planned.kernels.size(); ++team) {
+      for (const launch& shape : planned.kernels[team].all()) {
+        launch_on(where.device, where.stream, kernel_for(passes_.size() + team, arch, shape, &ports),
+                  {shape.table->tiles, shape.threads, 0, shape.dependent}, shape.table, &started);
+        ++started;
+      }
+    }
+    return started;
   }
 
   void run(std::size_t pass, context& where, const job& work, std::span<const launch> launches) const override {
@@ -98,15 +112,21 @@ class on_gpu final : public backend {
     return found == kernels_.end() ? nullptr : found->second;
   }
 
-  loaded_kernel* kernel_for(std::size_t pass, int arch, const launch& shape) const {
+  /// The kernels of a nest come after its passes.
+  loaded_kernel* kernel_for(std::size_t pass, int arch, const launch& shape, const nest_ports* ports = nullptr) const {
     const kernel_key key{pass, arch, shape.variant, shape.size_class};
     if (loaded_kernel* const known = find(key)) return known;
-    const engine::pass& p = passes_[pass];
-    loaded_kernel* const kernel =
-        shape.size_class < 0
-            ? shared_kernel(tabulate_source(g_, p, label_), tabulate_name, arch)
-            : shared_kernel(shape.variant.load == load_method::table ? lookup_source : functor_source(g_, p, label_),
-                            kernel_name(p, shape.variant, shape.size_class), arch);
+    loaded_kernel* kernel = nullptr;
+    if (ports != nullptr) {
+      kernel = shared_kernel(nest_source(g_, plan_, *ports, label_),
+                             team_kernel_name(pass - passes_.size(), shape.size_class), arch);
+    } else if (shape.size_class < 0) {
+      kernel = shared_kernel(tabulate_source(g_, passes_[pass], label_), tabulate_name, arch);
+    } else {
+      kernel = shared_kernel(
+          shape.variant.load == load_method::table ? lookup_source : functor_source(g_, passes_[pass], label_),
+          kernel_name(passes_[pass], shape.variant, shape.size_class), arch);
+    }
     const std::scoped_lock lock(mutex_);
     return kernels_.emplace_back(key, kernel).second;
   }
@@ -127,6 +147,7 @@ class on_gpu final : public backend {
   }
 
   const graph& g_;
+  const pass_plan& plan_;
   const std::vector<pass>& passes_;
   std::string label_;
   mutable std::mutex mutex_;
@@ -137,6 +158,16 @@ class on_gpu final : public backend {
 
 std::unique_ptr<backend> gpu_backend(const graph& g, const pass_plan& plan, std::string_view label) {
   return std::make_unique<on_gpu>(g, plan, label);
+}
+
+void load_all(const loading& kernels) {
+  constexpr std::size_t most_threads = 8;
+  std::vector<std::future<void>> running;
+  for (const std::function<void()>& load : kernels) {
+    if (running.size() >= most_threads) running[running.size() - most_threads].wait();
+    running.push_back(std::async(std::launch::async | std::launch::deferred, load));  // deferred if no thread starts
+  }
+  for (std::future<void>& each : running) each.get();
 }
 
 bool supports_gpu(int device) {

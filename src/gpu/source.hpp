@@ -1,7 +1,7 @@
 // Writes a pass as C++: a functor of a few lines, and the name of the kernel template's instantiation that runs it.
 #pragma once
 
-#include <eachwise/plan/schedule.hpp>
+#include <eachwise/plan/team_schedule.hpp>
 #include <string>
 #include <string_view>
 
@@ -14,6 +14,10 @@ std::string functor_source(const graph& g, const pass& p, std::string_view label
 
 /// An expression for the kernel's address, valid after `functor_source`.
 std::string kernel_name(const pass& p, const kernel_variant& variant, int size_class);
+
+/// All passes of a nest, and the program that runs them in any of the kernels that `team_names` lists.
+std::string nest_source(const graph& g, const pass_plan& plan, const nest_ports& ports, std::string_view label);
+std::string team_kernel_name(std::size_t team, int size_class);
 
 /// Generated functors have no state.
 inline constexpr table_format generated_format{0, table_classes - 1, 2};

@@ -11,14 +11,11 @@ struct expr {
   node_id id = no_node;
 
   [[nodiscard]] dtype type() const { return (*g)[id].type; }
-  /// PyTorch reaches a 16-bit float through float32, rounding twice.
+  /// PyTorch reaches a narrower float through float32, rounding twice.
   [[nodiscard]] expr to(dtype target) const {
-    return {g, g->cast(is_half(target) && target != type() ? g->cast(id, dtype::float32) : id, target)};
+    return {g, g->cast(target != type() ? g->cast(id, widened(target)) : id, target)};
   }
   [[nodiscard]] expr constant(double value) const { return {g, g->constant(value, type())}; }
-  [[nodiscard]] expr reduce(op reduction, dtype accumulator, node_id order = no_node) const {
-    return {g, g->reduce(reduction, accumulator, id, order)};
-  }
 };
 
 template <class... Rest>
@@ -84,8 +81,16 @@ class formula {
   /// Argument k in the dtype of the arithmetic.
   expr operator[](int k) const;
 
+  /// Over what the step reduces. The result broadcasts against the argument.
+  [[nodiscard]] expr reduce(op reduction, expr x, dtype accumulator, node_id order = no_node) const {
+    return {x.g, x.g->reduce(reduction, accumulator, x.id, order, tag())};
+  }
+  [[nodiscard]] expr count() const { return {&made_.nodes, made_.nodes.operand(op::count, tag(), dtype::int64)}; }
+  [[nodiscard]] expr index() const { return {&made_.nodes, made_.nodes.operand(op::index, tag(), dtype::int64)}; }
   /// For a reduction without an identity.
-  void needs_elements() { made_.needs_elements |= !record_.of_shards; }
+  void needs_elements() {
+    if (!record_.of_shards) made_.steps_without_identity.push_back(tag());
+  }
 
   // For the rows that do more than give one result. Their arguments are a call's inputs.
   void write(int k, expr value);
@@ -93,11 +98,19 @@ class formula {
   void add_total(expr value);
 
  private:
+  /// Without shapes, all steps reduce the same elements, and so can share nodes.
+  [[nodiscard]] u32 tag() const { return signature.is_shaped ? static_cast<u32>(&step_ - record_.steps.data()) : 0; }
+
   const step& step_;
   std::vector<variable> arguments_;
   const record& record_;
   lowered& made_;
 };
+
+#define EACHWISE_FORMULA(...) [](formula& f) -> expr { return __VA_ARGS__; }
+
+/// x to the power of argument 1.
+expr power(const formula& f, expr x);
 
 /// The norm of argument 0 in a real dtype, of the order that argument 1 gives.
 expr norm_of(const formula& f, dtype real);

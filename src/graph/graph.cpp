@@ -38,7 +38,9 @@ node_id graph::intern(const node& n) {
   return where->second;
 }
 
-node_id graph::operand(op kind, u32 slot, dtype type) { return intern({kind, type, 0, {}, {slot, 0}}); }
+node_id graph::operand(op kind, u32 slot, dtype type, u32 version) {
+  return intern({kind, type, 0, {}, {slot, version}});
+}
 
 node_id graph::constant(double value, dtype type) {
   return cast(intern({op::constant, dtype::float64, 0, {}, {bit_cast<u64>(value), 0}}), type);
@@ -73,6 +75,8 @@ const node* graph::half_among(const node& wide) const {
 node_id graph::cast(node_id x, dtype type) {
   const node from = nodes_[x];
   if (from.type == type) return x;
+  if (is_float8(type) && from.code == op::cast && from.type == dtype::float32 && nodes_[from.args[0]].type == type)
+    return from.args[0];
   if (is_half(type) && from.type == dtype::float32) {
     const node_id narrow = rounds_once(from.code) ? apply_in_half(from, type) : in_half(x, type);
     if (narrow != no_node) return narrow;
@@ -80,6 +84,16 @@ node_id graph::cast(node_id x, dtype type) {
   const node_id result = intern({op::cast, type, 1, {x}});
   if (is_half(from.type) && type == dtype::float32 && from.code != op::constant) half_twins_[result] = x;
   return result;
+}
+
+node_id graph::reinterpret(node_id x, dtype type) {
+  if (nodes_[x].code == op::reinterpret) x = nodes_[x].args[0];
+  return nodes_[x].type == type ? x : intern({op::reinterpret, type, 1, {x}});
+}
+
+node_id graph::copy(const node& n) {
+  if (is_function(n.code)) return apply(n.code, n.arguments());
+  return n.code == op::cast ? cast(n.args[0], n.type) : intern(n);
 }
 
 node_id graph::dither(node_id x, node_id counter, node_id stream) {
@@ -109,9 +123,10 @@ node_id graph::apply(op function, std::span<const node_id> args) {
   return result;
 }
 
-node_id graph::reduce(op reduction, dtype type, node_id x, node_id order) {
+node_id graph::reduce(op reduction, dtype type, node_id x, node_id order, u32 step) {
   if ((reduction == op::largest || reduction == op::smallest) && half_twins_[x] != no_node) x = half_twins_[x];
-  return intern({reduction, type, static_cast<u8>(order == no_node ? 1 : 2), {x, order == no_node ? 0 : order}});
+  return intern(
+      {reduction, type, static_cast<u8>(order == no_node ? 1 : 2), {x, order == no_node ? 0 : order}, {step, 0}});
 }
 
 }  // namespace eachwise::detail::engine

@@ -20,10 +20,11 @@ struct node {
   dtype type;
   u8 arity = 0;
   std::array<node_id, 3> args{};
-  std::array<u64, 2> bits{};  ///< a constant's, or in bits[0] an operand's slot
+  std::array<u64, 2> bits{};  ///< a constant's; an operand's slot and version; or a step
 
   [[nodiscard]] std::span<const node_id> arguments() const { return {args.data(), arity}; }
   [[nodiscard]] u32 slot() const { return static_cast<u32>(bits[0]); }
+  [[nodiscard]] u32 step() const { return slot(); }
   auto operator<=>(const node&) const = default;
 };
 
@@ -38,6 +39,8 @@ struct store {
   target kind;
   u32 slot;
   node_id value;
+
+  auto operator<=>(const store&) const = default;
 };
 
 /// A function was asked for a dtype that it has no definition for.
@@ -48,22 +51,27 @@ struct unsupported : std::invalid_argument {
 /// Nodes come after their arguments, and equal nodes are one node.
 class graph {
  public:
-  /// An array, a cell or a value.
-  node_id operand(op kind, u32 slot, dtype type);
+  /// An array, a cell, a value, an index, a count or a join. A version counts the writes that come before a read.
+  node_id operand(op kind, u32 slot, dtype type, u32 version = 0);
   node_id constant(double value, dtype type);
-  node_id index() { return intern({op::index, dtype::int64}); }
   node_id cast(node_id x, dtype type);
+  node_id reinterpret(node_id x, dtype type);
+  /// A `view` or a `stored`.
+  node_id through(op kind, node_id x, u32 step) { return intern({kind, nodes_[x].type, 1, {x}, {step, 0}}); }
+  /// A constant, a conversion or a function of another graph, whose arguments have been replaced by this one's.
+  node_id copy(const node& n);
   /// A float32, rounded at random to a value that bfloat16 holds. The other two are int32.
   node_id dither(node_id x, node_id counter, node_id stream);
   /// The arguments share one dtype, but for the condition of `where`.
   node_id apply(op function, std::span<const node_id> args);
   /// Accumulates in `type`: int64, float32, float64, or for sums a complex one.
-  node_id reduce(op reduction, dtype type, node_id x, node_id order = no_node);
+  node_id reduce(op reduction, dtype type, node_id x, node_id order = no_node, u32 step = 0);
   void write(target kind, u32 slot, node_id value) { stores_.push_back({kind, slot, value}); }
 
   const node& operator[](node_id id) const { return nodes_[id]; }
   [[nodiscard]] u32 size() const { return static_cast<u32>(nodes_.size()); }
   [[nodiscard]] const std::vector<store>& stores() const { return stores_; }
+  bool operator==(const graph& other) const { return nodes_ == other.nodes_ && stores_ == other.stores_; }
 
  private:
   node_id intern(const node& n);

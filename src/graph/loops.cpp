@@ -1,8 +1,10 @@
 #include "loops.hpp"
 
-#include <eachwise/device/math.hpp>
+#include <cstring>
 #include <eachwise/device/math/dither.hpp>
+#include <eachwise/device/math/graph_functions.hpp>
 #include <eachwise/device/operands/registers.hpp>
+#include <eachwise/plan/error.hpp>
 
 namespace eachwise::detail::engine {
 namespace {
@@ -31,6 +33,9 @@ void run_function(void* out, const loop_arguments& args, std::size_t count) {
   using result = choose_t<known.gives == yields::truth, bool, choose_t<known.gives == yields::magnitude, magnitude, T>>;
   const auto [a, b, c] = args;
   for (std::size_t i = 0; i < count; ++i) {
+    if constexpr ((Code == op::fmod || Code == op::quotient) && integer<T>) {
+      if (read<T>(b, i) == 0) fail("ZeroDivisionError");  // as PyTorch raises on the CPU
+    }
     if constexpr (known.arity == 1) {
       write(out, i, convert<result>(f(read<T>(a, i))));
     } else if constexpr (known.arity == 2) {
@@ -44,7 +49,7 @@ void run_function(void* out, const loop_arguments& args, std::size_t count) {
 template <class F, op Code>
 loop function_loop(dtype type) {
   return with_type(type, []<class T>(type_tag<T>) -> loop {
-    if constexpr (takes(Code, category_of<T>)) {
+    if constexpr (takes(Code, category_of<T>) && !quarter_float<T>) {
       return &run_function<F, Code, T>;
     } else {
       return nullptr;
@@ -77,11 +82,17 @@ loop loop_for(const graph& g, const node& n) {
   switch (n.code) {
 #define EACHWISE_ROW(name, arity, takes, gives, row) \
   case op::name:                                     \
-    return function_loop<plain_t<decltype(eachwise::name)>, op::name>(argument);
+    return function_loop<plain_t<decltype(graph_functions::name)>, op::name>(argument);
     EACHWISE_FUNCTIONS(EACHWISE_ROW)
 #undef EACHWISE_ROW
     case op::dither:
       return &run_dither;
+    case op::reinterpret:
+      return with_type(n.type, []<class T>(type_tag<T>) -> loop {
+        return [](void* out, const loop_arguments& args, std::size_t count) {
+          std::memmove(out, args[0], count * sizeof(T));
+        };
+      });
     default:
       return cast_loop(argument, n.type);
   }

@@ -22,26 +22,53 @@ bool overflows(double number, dtype type) {
   });
 }
 
+/// The memory that a variable and its views share, as far as a graph needs any.
+struct storage {
+  dtype type;
+  u32 variable;            ///< that it began with
+  expr value;              ///< widened
+  std::vector<u32> views;  ///< if any, `value` is only what was written through these, and the rest is in the buffer
+  u32 seen_as;             ///< the variable that has those views
+  bool is_ahead;           ///< of its buffer
+  bool is_undefined = false;
+  std::optional<u32> buffer = {};
+};
+
+struct place {
+  u32 storage;
+  std::vector<u32> views;
+};
+
 class lowering {
  public:
   lowering(const record& steps, const std::vector<parameter>& inputs, const item_signature& signature)
       : record_(steps), inputs_(inputs), signature_(signature), written_(inputs.size()) {
-    for (u32 slot = 0; slot < inputs.size(); ++slot) variables_.push_back(load(slot));
+    made_.inputs = inputs.size();
+    for (u32 slot = 0; slot < inputs.size(); ++slot) {
+      add_variable(load(slot));
+      storages_[slot].is_ahead = false;
+      storages_[slot].buffer = slot;
+      made_.buffers.push_back({slot, signature.inputs[slot].type, slot});
+    }
   }
 
   lowered finish() {
     for (const step& each : record_.steps) take(each);
+    // A result is read first, so that it is not read from what this call is about to store.
+    std::vector<variable> results;
+    for (const u32 position : record_.results) results.push_back(read(position));
     for (u32 slot = 0; slot < inputs_.size(); ++slot) {
       if (!written_[slot] || !inputs_[slot].has(is_written)) continue;
       const kind& input = signature_.inputs[slot];
-      store(input.form == kind::cell, slot, variables_[slot].value.to(input.type));
+      signature_.is_shaped ? flush(storages_[slot])
+                           : store(input.form == kind::cell, slot, storages_[slot].value.to(input.type));
       made_.stored.push_back(slot);
     }
-    for (const u32 position : record_.results) {
-      const variable& given = variables_.at(position);
-      const expr value = record_.partial ? given.value : given.value.to(given.is.type);
-      const bool is_value = has_dimensions_ && given.is.rank != kind::dimensioned;
-      store(is_value, inputs_.size() + made_.results.size(), value);
+    for (std::size_t r = 0; r < results.size(); ++r) {
+      const expr value = record_.partial ? results[r].value : results[r].value.to(results[r].is.type);
+      const bool is_value = has_dimensions_ && results[r].is.rank != kind::dimensioned;
+      const u32 slot = inputs_.size() + r;
+      signature_.is_shaped ? give(slot, record_.results[r], value) : store(is_value, slot, value);
       made_.results.push_back({value.type(), is_value});
     }
     return std::move(made_);
@@ -50,6 +77,68 @@ class lowering {
  private:
   void store(bool is_cell, u32 slot, expr value) {
     made_.nodes.write(is_cell ? target::cell : target::array, slot, value.id);
+  }
+
+  /// A tensor that was filled in parts is the result itself.
+  void give(u32 slot, u32 position, expr value) {
+    const storage& whole = storages_[places_[position].storage];
+    if (whole.buffer && !whole.is_ahead && whole.variable == position && whole.type == value.type() &&
+        made_.buffers[*whole.buffer].slot == lowered::buffer::scratch) {
+      made_.buffers[*whole.buffer].slot = slot;
+      return;
+    }
+    made_.writes.push_back({static_cast<u32>(made_.buffers.size()), {}, position, value.id});
+    made_.buffers.push_back({slot, value.type(), position});
+  }
+
+  void flush(storage& memory) {
+    if (!memory.is_ahead) return;
+    require(memory.variable >= inputs_.size() || inputs_[memory.variable].has(is_written));
+    if (!memory.buffer) {
+      memory.buffer = made_.buffers.size();
+      made_.buffers.push_back({lowered::buffer::scratch, memory.type, memory.variable});
+    }
+    if (!memory.is_undefined)
+      made_.writes.push_back({*memory.buffer, memory.views, memory.seen_as, memory.value.to(memory.type).id});
+    const expr loaded{&made_.nodes, made_.nodes.operand(op::array, *memory.buffer, memory.type, made_.writes.size())};
+    memory = {memory.type, memory.variable, loaded.to(widened(memory.type)), {}, memory.variable, false,
+              false,       memory.buffer};
+  }
+
+  static expr reinterpreted(expr value, dtype from, dtype to) {
+    return from == to ? value : expr{value.g, value.g->reinterpret(value.to(from).id, to)}.to(widened(to));
+  }
+
+  variable read(u32 position) {
+    variable found = variables_.at(position);
+    const place& at = places_[position];
+    storage& memory = storages_[at.storage];
+    if (found.is.form <= kind::option) return found;
+    if (!memory.views.empty() && memory.views != at.views) flush(memory);
+    found.value = memory.value;
+    for (std::size_t k = memory.views.size(); k < at.views.size(); ++k)
+      found.value.id = made_.nodes.through(op::view, found.value.id, at.views[k]);
+    found.value = reinterpreted(found.value, memory.type, found.is.type);
+    return found;
+  }
+
+  void write(u32 position, expr value, u32 step) {
+    const place& at = places_[position];
+    storage& memory = storages_[at.storage];
+    if (!at.views.empty() && at.views != memory.views) flush(memory);
+    value = reinterpreted(value, variables_[position].is.type, memory.type);
+    const bool is_input = at.storage < inputs_.size();
+    if (is_input) written_[at.storage] = true;
+    if (is_input && signature_.is_shaped && at.views.empty())
+      value = expr{value.g, value.g->through(op::stored, value.to(memory.type).id, step)}.to(widened(memory.type));
+    memory = {memory.type, memory.variable, value, at.views, position, true, false, memory.buffer};
+  }
+
+  void add_variable(const variable& made, bool is_undefined = false) {
+    const auto position = static_cast<u32>(variables_.size());
+    places_.push_back({static_cast<u32>(storages_.size()), {}});
+    storages_.push_back({made.is.type, position, made.value, {}, position, true, is_undefined});
+    variables_.push_back(made);
   }
 
   variable load(u32 slot) {
@@ -73,9 +162,8 @@ class lowering {
     const step::argument& given = taken.arguments.at(k);
     if (given.form == step::argument::absent)
       return declared.otherwise ? number(*declared.otherwise, dtype::float64) : variable{};
-    const auto position = static_cast<u32>(given.form == step::argument::variable ? given.value : 0);
-    const variable found =
-        given.form == step::argument::number ? number(given.value, given.type) : variables_.at(position);
+    const u32 position = given.form == step::argument::variable ? given.position() : 0;
+    const variable found = given.form == step::argument::number ? number(given.value, given.type) : read(position);
     // If PyTorch has taken an integer that overflows, it has its own idea of what that means.
     const bool is_graded_input = found.is_input && inputs_[position].has(is_graded) && found.is.grade >= first_edge;
     if (declared.has(must_fit) && found.is.type == dtype::int64 && (is_graded_input || !found.is_input))
@@ -84,38 +172,74 @@ class lowering {
     return found;
   }
 
+  void take_view(const step& taken, u32 index) {
+    const u32 source = taken.arguments[0].position();
+    const kind is{variables_[source].is.form, variables_[source].is.rank, taken.result};
+    const bool is_view = taken.row->has(needs_shapes);
+    if (std::ranges::count(signature_.copies, index) != 0)
+      return add_variable({{&made_.nodes, made_.nodes.through(op::view, read(source).value.id, index)}, is});
+    require(facts(taken.result).bytes == facts(variables_[source].is.type).bytes);
+    place at = places_[source];
+    if (is_view) at.views.push_back(index);
+    places_.push_back(std::move(at));
+    variables_.push_back({{}, is});
+  }
+
+  expr join(const step& taken, u32 index, const formula& f) {
+    for (int k = 0; k < int{most_pieces} && f.has(k); ++k) made_.joins[index].push_back(f[k].id);
+    return {&made_.nodes, made_.nodes.operand(op::join, index, widened(taken.common))};
+  }
+
+  expr rounded(expr value, dtype type) const {
+    const bool is_widened_float8 =
+        made_.nodes[value.id].code == op::cast && made_.nodes[made_.nodes[value.id].args[0]].type == type;
+    if (type == dtype::float8_e4m3fn && record_.saturates && !is_widened_float8)
+      value = call(op::minimum, call(op::maximum, value.to(dtype::float32), -448), 448);
+    return value.to(type);
+  }
+
   void take(const step& taken) {
     const operation& row = *taken.row;
+    const auto index = static_cast<u32>(&taken - record_.steps.data());
+    require(signature_.is_shaped || !row.has(needs_shapes));
+    if (row.has(aliases)) return take_view(taken, index);
     std::vector<variable> arguments;
     arguments.reserve(row.parameters.size());
     for (std::size_t k = 0; k < row.parameters.size(); ++k) arguments.push_back(argument(taken, k));
-    // The engine would count a single value once for each element of its item.
-    require(!row.has(reduces) || !has_dimensions_ || arguments[0].is.rank == kind::dimensioned);
-    const bool on_host = !row.has(reduces) && std::ranges::none_of(arguments, [](const variable& each) {
-      return each.is.form == kind::array || each.is.form == kind::cell;
-    });
+    // Without shapes, the engine would count a single value once for each element of its item.
+    require(signature_.is_shaped || !row.has(reduces) || !has_dimensions_ || arguments[0].is.rank == kind::dimensioned);
+    const bool on_host = row.shape == nullptr && std::ranges::none_of(arguments, [](const variable& each) {
+                           return each.is.form == kind::array || each.is.form == kind::cell;
+                         });
 
     formula f(taken, std::move(arguments), record_, signature_, made_);
-    expr value = row.compute(f);
+    expr value = row.compute == nullptr ? join(taken, index, f) : row.compute(f);
     made_.arithmetic = widened(taken.common);
     if (row.has(totals)) return;
-    if (taken.in_place || row.has(rounds) || record_.packed) value = value.to(taken.result);
+    if (row.has(reduces) && signature_.is_shaped) value.id = made_.nodes.through(op::view, value.id, index);
+    if (taken.in_place || row.has(rounds) || record_.packed) value = rounded(value, taken.result);
     value = value.to(widened(taken.result));
-    if (taken.target < variables_.size()) {
-      variables_[taken.target].value = value;
-      if (!on_host && variables_[taken.target].is.form == kind::host) variables_[taken.target].is.form = kind::cell;
-      if (taken.in_place && taken.target < written_.size()) written_[taken.target] = true;
-    } else {
+    if (taken.target >= variables_.size()) {
       const kind::form_type form = on_host ? kind::host : taken.is_zero_dim ? kind::cell : kind::array;
-      variables_.push_back({value, {form, taken.is_zero_dim ? kind::zero_dim : kind::dimensioned, taken.result}});
+      return add_variable({value, {form, taken.is_zero_dim ? kind::zero_dim : kind::dimensioned, taken.result}},
+                          row.has(is_undefined));
     }
+    storage& memory = storages_[places_[taken.target].storage];
+    if (taken.in_place) {
+      write(taken.target, value, index);
+    } else if ((row.has(rounds) || record_.packed) && memory.type == taken.result) {
+      memory.value = memory.value.to(memory.type).to(widened(memory.type));
+    }
+    if (!on_host && variables_[taken.target].is.form == kind::host) variables_[taken.target].is.form = kind::cell;
   }
 
   const record& record_;
   const std::vector<parameter>& inputs_;
   const item_signature& signature_;
   lowered made_;
-  std::vector<variable> variables_;
+  std::vector<variable> variables_;  // whose values are their storages'
+  std::vector<place> places_;
+  std::vector<storage> storages_;
   std::vector<bool> written_;
   bool has_dimensions_ = false;
 };

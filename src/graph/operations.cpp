@@ -30,18 +30,6 @@ expr quotient(formula& f) {
   return f[0] * (1 / f.own(1).to(precise)).to(f[0].type());
 }
 
-/// x to the power of argument 1. PyTorch has the same shortcuts, and they differ from pow at -0 and -inf.
-expr power(const formula& f, expr x) {
-  if (f.is(1, 1)) return x;
-  if (f.is(1, 2)) return x * x;
-  if (f.is(1, 3)) return x * x * x;
-  if (f.is(1, 0.5)) return call(op::sqrt, x);
-  if (f.is(1, -0.5)) return call(op::rsqrt, x);
-  if (f.is(1, -1)) return 1 / x;
-  if (f.is(1, -2)) return 1 / (x * x);
-  return call(op::pow, x, f[1].to(x.type()));
-}
-
 expr between(expr x, auto low, auto high) { return call(op::minimum, call(op::maximum, x, low), high); }
 
 expr clamped(formula& f) {
@@ -49,9 +37,8 @@ expr clamped(formula& f) {
   return f.has(2) ? call(op::minimum, raised, f[2]) : raised;
 }
 
-template <op Function, bool IsBitwise>
+template <op Function>
 expr logic(formula& f) {
-  require(!IsBitwise || f.common == dtype::boolean);
   if constexpr (facts(Function).arity == 1)
     return call(Function, f.truth(0));
   else
@@ -82,34 +69,69 @@ expr hardsigmoid(expr x) { return between(x + 3, 0, 6) / 6; }
 expr dithered(formula& f) {
   const expr x = f.own(0);
   if (f.common != dtype::bfloat16) return x;
-  const expr counter = expr{x.g, x.g->index()}.to(dtype::int32) + f.own(2).to(dtype::int32);
+  const expr counter = f.index().to(dtype::int32) + f.own(2).to(dtype::int32);
   return {x.g, x.g->dither(x.to(dtype::float32).id, counter.id, f.own(3).to(dtype::int32).id)};
 }
 
-expr reduced(op reduction, expr x) {
-  return x.reduce(reduction, facts(x.type()).kind < category::floating ? dtype::int64 : x.type());
+template <op Function, op OfTruths>
+expr bitwise(formula& f) {
+  return call(f.common == dtype::boolean ? OfTruths : Function, f[0], f[1]);
 }
 
-template <op Reduction>
-expr extreme(formula& f) {
-  f.needs_elements();
-  return reduced(Reduction, f[0]);
+/// Whether C's remainder is not yet Python's, which has the sign of the divisor.
+expr is_across_zero(expr rest, expr divisor) {
+  return call(op::logical_and, call(op::ne, rest, 0), call(op::ne, 0 > rest, 0 > divisor));
 }
 
-expr norm_operand(const formula& f, dtype real) {
-  const dtype given = f.kind_of(0).type;
-  if (facts(given).kind != category::complex) return (given == real ? f.own(0) : f.own(0).to(real)).to(widened(real));
-  return f.own(0).to(real == dtype::float64 ? dtype::complex128 : dtype::complex64);
+expr remainder(formula& f) {
+  const expr rest = call(op::fmod, f[0], f[1]);
+  return call(op::where, is_across_zero(rest, f[1]), rest + f[1], rest);
 }
 
-expr vector_norm(formula& f) {
-  if (f.is(1, infinite) || f.is_negative(1)) f.needs_elements();
-  return norm_of(f, f.common);
+/// As Python's, which is not floor(a / b) where that quotient rounds up to a whole number.
+expr floored_quotient(formula& f) {
+  const expr a = f[0];
+  const expr b = f[1];
+  const expr rest = call(op::fmod, a, b);
+  const expr borrow = is_across_zero(rest, b).to(a.type());
+  if (facts(a.type()).kind < category::floating) return call(op::quotient, a, b) - borrow;
+  const expr nearly = (a - rest) / b - borrow;
+  const expr below = call(op::floor, nearly);
+  const expr whole = call(op::where, nearly - below > 0.5, below + 1, below);
+  const expr signed_whole = call(op::where, call(op::eq, nearly, 0), call(op::copysign, whole, a / b), whole);
+  return call(op::where, call(op::eq, b, 0), a / b, signed_whole);
+}
+
+expr divided(formula& f) {
+  if (!f.has(2)) return quotient(f);
+  if (f.flag(2)) return floored_quotient(f);
+  if (facts(f.common).kind < category::floating) return call(op::quotient, f[0], f[1]);
+  return call(op::trunc, quotient(f).to(f.common).to(widened(f.common)));
+}
+
+expr nan_to_num(formula& f) {
+  const expr x = f[0];
+  if (facts(f.common).kind < category::floating) return x;
+  require(facts(f.common).kind == category::floating);
+  const double largest = f.common == dtype::float16    ? 65504
+                         : f.common == dtype::bfloat16 ? 0x1.FEp127
+                         : f.common == dtype::float32  ? std::numeric_limits<float>::max()
+                                                       : std::numeric_limits<double>::max();
+  const auto given = [&](int k, double otherwise) { return f.has(k) ? f[k] : x.constant(otherwise); };
+  const expr below = call(op::where, call(op::eq, x, -infinite), given(3, -largest), x);
+  return call(op::where, call(op::ne, x, x), given(1, 0),
+              call(op::where, call(op::eq, x, infinite), given(2, largest), below));
+}
+
+expr direction(formula& f) {
+  if (facts(f.common).kind != category::complex) return call(op::sign, f[0]);
+  return call(op::where, call(op::eq, f[0], 0), f[0].constant(0), f[0] / call(op::abs, f[0]).to(f.common));
 }
 
 std::vector<operation> make_table() {
   constexpr u64 numbers = takes_number | takes_numbers;
   constexpr u64 operand = takes_tensors | numbers | may_be_on_cpu;
+  constexpr u64 copies = moves | keeps_layout;
   const auto bound = [](const char* keyword) {
     return parameter{keyword, operand | must_fit, {}, {}, "other scalar scalars"};
   };
@@ -123,13 +145,16 @@ std::vector<operation> make_table() {
   const parameter exponent{"exponent", operand | must_fit | read_on_host, {}, {1, 2, 3, 0.5, -0.5, -1, -2}};
   const parameter type{"dtype", takes_dtype | may_be_absent};
 
-#define EACHWISE_FORMULA(...) [](formula& f) -> expr { return __VA_ARGS__; }
   // clang-format off
   std::vector<operation> rows{
       {"add", {self, other_or_tensor, alpha}, EACHWISE_FORMULA(plus(f, f[0], f[1], 2)), listed},
       {"sub", {self, other, alpha}, EACHWISE_FORMULA(minus(f, f[0], f[1], 2)), listed},
       {"rsub", {self, other, alpha}, EACHWISE_FORMULA(minus(f, f[1], f[0], 2))},
-      {"div", {self, other_or_tensor}, quotient, listed},
+      {"div", {self, other_or_tensor, {"rounding_mode", not_in_lists, {}, {}, {}, "trunc floor"}}, divided, listed},
+      {"floor_divide", {self, other}, floored_quotient},
+      {"remainder", {self, other}, remainder, compares},
+      {"sgn", {self}, direction},
+      {"nan_to_num", {self, {"nan"}, {"posinf"}, {"neginf"}}, nan_to_num},
       {"rdiv", {self, other}, EACHWISE_FORMULA(f[1] / f[0]), autocasts},
       {"abs", {self}, EACHWISE_FORMULA(call(op::abs, f.own(0))), listed},
       {"square", {self}, EACHWISE_FORMULA(f[0] * f[0]), autocasts},
@@ -149,19 +174,19 @@ std::vector<operation> make_table() {
       {"where", {{"condition", is_unpromoted}, bound("input self"), bound("other")},
        EACHWISE_FORMULA(call(op::where, f.truth(0), f[1], f[2])), selects},
       {"masked_fill", {self, {"mask", is_unpromoted}, filling},
-       EACHWISE_FORMULA(call(op::where, f.truth(1), f[2], f[0])), selects},
+       EACHWISE_FORMULA(call(op::where, f.truth(1), f[2], f[0])), selects | is_row_major},
 
       {"isnan", {self}, EACHWISE_FORMULA(call(op::ne, f.own(0), f.own(0)))},
       {"isinf", {self}, is_infinite},
       {"isfinite", {self}, EACHWISE_FORMULA(call(op::isfinite, as_float(f.own(0))))},
-      {"logical_and", {self, other}, logic<op::logical_and, false>},
-      {"logical_or", {self, other}, logic<op::logical_or, false>},
-      {"logical_xor", {self, other}, logic<op::ne, false>},
-      {"logical_not", {self}, logic<op::logical_not, false>},
-      {"bitwise_and", {self, other}, logic<op::logical_and, true>},
-      {"bitwise_or", {self, other}, logic<op::logical_or, true>},
-      {"bitwise_xor", {self, other}, logic<op::ne, true>},
-      {"bitwise_not", {self}, logic<op::logical_not, true>},
+      {"logical_and", {self, other}, logic<op::logical_and>},
+      {"logical_or", {self, other}, logic<op::logical_or>},
+      {"logical_xor", {self, other}, logic<op::ne>},
+      {"logical_not", {self}, logic<op::logical_not>},
+      {"bitwise_and", {self, other}, bitwise<op::bitwise_and, op::logical_and>},
+      {"bitwise_or", {self, other}, bitwise<op::bitwise_or, op::logical_or>},
+      {"bitwise_xor", {self, other}, bitwise<op::bitwise_xor, op::ne>},
+      {"bitwise_not", {self}, EACHWISE_FORMULA(f.common == dtype::boolean ? logic<op::logical_not>(f) : -1 - f[0])},
 
       {"relu", {self}, EACHWISE_FORMULA(call(op::maximum, f[0], 0))},
       {"relu6", {self}, EACHWISE_FORMULA(between(f[0], 0, 6))},
@@ -181,30 +206,20 @@ std::vector<operation> make_table() {
       {"hardsigmoid", {self}, EACHWISE_FORMULA(hardsigmoid(f[0]))},
       {"hardswish", {self}, EACHWISE_FORMULA(f[0] * hardsigmoid(f[0]))},
 
-      {"to", {self, {"other tensor"}, type}, EACHWISE_FORMULA(f.own(0)), rounds},
+      {"to", {self, {"other tensor"}, type}, EACHWISE_FORMULA(f.own(0)), rounds | copies},
       {"round_stochastically", {self, {"like"}, {"place"}, {"stream"}}, dithered, rounds},
-      {"clone", {self}, EACHWISE_FORMULA(f.own(0)), 0, "clone"},
-      {"detach", {self}, EACHWISE_FORMULA(f.own(0))},
+      {"clone", {self}, EACHWISE_FORMULA(f.own(0)), copies, "clone"},
+      {"detach", {self}, EACHWISE_FORMULA(f.own(0)), moves},
       {"copy", {self, {"src other", takes_tensors | may_be_on_cpu | is_unpromoted, {}, {}, "src"}, {"non_blocking",
-       takes_flag, 0}}, EACHWISE_FORMULA(f.own(1)), 0, "copy_"},
-      {"fill", {self, filling}, EACHWISE_FORMULA(f.own(1))},
-      {"zero", {self}, EACHWISE_FORMULA(f[0].constant(0)), 0, "zero_"},
-      {"full_like", {self, filling, type}, EACHWISE_FORMULA(f.own(1)), rounds},
-      {"zeros_like", {self, type}, EACHWISE_FORMULA(f[0].constant(0))},
-      {"ones_like", {self, type}, EACHWISE_FORMULA(f[0].constant(1))},
-
-      {"sum", {self, type}, EACHWISE_FORMULA(reduced(op::sum, f[0])), reduces | autocasts},
-      {"mean", {self, {"count"}, type}, EACHWISE_FORMULA(reduced(op::sum, f[0]) / f[1]), reduces},
-      {"amax", {self}, extreme<op::largest>, reduces, "max"},
-      {"amin", {self}, extreme<op::smallest>, reduces},
-      {"any", {self}, EACHWISE_FORMULA(reduced(op::sum, f.truth(0)) > 0), reduces},
-      {"all", {self}, EACHWISE_FORMULA(1 > reduced(op::sum, call(op::logical_not, f.truth(0)))), reduces},
-      {"vector_norm", {self, norm_order_parameter(), type}, vector_norm, reduces | autocasts, "norm"},
-      {"powsum", {self, {"ord", takes_number | read_on_host, 2, {1, 2}}, type},
-       EACHWISE_FORMULA(reduced(op::sum, power(f, call(op::abs, norm_operand(f, f.common))))), reduces, "powsum"},
+       takes_flag, 0}}, EACHWISE_FORMULA(f.own(1)), moves, "copy_"},
+      {"fill", {self, filling}, EACHWISE_FORMULA(f.own(1)), moves},
+      {"zero", {self}, EACHWISE_FORMULA(f[0].constant(0)), moves, "zero_"},
+      {"full_like", {self, filling, type}, EACHWISE_FORMULA(f.own(1)), rounds | copies},
+      {"zeros_like", {self, type}, EACHWISE_FORMULA(f[0].constant(0)), copies},
+      {"empty_like", {self, type}, EACHWISE_FORMULA(f[0].constant(0)), copies | is_undefined},
+      {"ones_like", {self, type}, EACHWISE_FORMULA(f[0].constant(1)), copies},
   };
   // clang-format on
-#undef EACHWISE_FORMULA
 
   const std::vector<parameter> by_arity[] = {{}, {self}, {self, other_or_tensor}, {}};
 #define EACHWISE_ROW(name, arity, takes, gives, row) \
@@ -212,7 +227,8 @@ std::vector<operation> make_table() {
   EACHWISE_FUNCTIONS(EACHWISE_ROW)
 #undef EACHWISE_ROW
 
-  for (operation& row : training_operations()) rows.push_back(std::move(row));
+  for (const auto& more : {reduction_operations(), view_operations(), training_operations()})
+    rows.insert(rows.end(), more.begin(), more.end());
   for (operation& row : rows) {
     if (row.has(listed)) row.list_names += " " + row.name + " " + row.name + "_";
     for (parameter& each : row.parameters) each.names = each.names.empty() ? each.keywords : each.names;
@@ -222,19 +238,16 @@ std::vector<operation> make_table() {
 
 }  // namespace
 
-parameter norm_order_parameter() {
-  return {"ord p", takes_number | read_on_host, 2, {2, 1, 0, infinite, -infinite}, "ord"};
-}
-
-expr norm_of(const formula& f, dtype real) {
-  const expr x = norm_operand(f, real);
-  if (f.is(1, 2)) return x.reduce(op::norm2, widened(real));
-  if (f.is(1, 1)) return reduced(op::sum, call(op::abs, x));
-  if (f.is(1, 0)) return reduced(op::sum, call(op::ne, x, 0)).to(widened(real));
-  if (f.is(1, -infinite)) return reduced(op::smallest, call(op::abs, x));
-  // The maximum with 0 is for a list or a shard without elements.
-  if (f.is(1, infinite)) return call(op::maximum, reduced(op::largest, call(op::abs, x)), 0);
-  return x.reduce(op::norm, widened(real), f.own(1).to(dtype::float64).id);
+// PyTorch has the same shortcuts, and they differ from pow at -0 and -inf.
+expr power(const formula& f, expr x) {
+  if (f.is(1, 1)) return x;
+  if (f.is(1, 2)) return x * x;
+  if (f.is(1, 3)) return x * x * x;
+  if (f.is(1, 0.5)) return call(op::sqrt, x);
+  if (f.is(1, -0.5)) return call(op::rsqrt, x);
+  if (f.is(1, -1)) return 1 / x;
+  if (f.is(1, -2)) return 1 / (x * x);
+  return call(op::pow, x, f[1].to(x.type()));
 }
 
 const std::vector<operation>& all_operations() {

@@ -21,6 +21,8 @@ namespace eachwise::detail::engine {
   X(takes_number_tensor) /* a 1-D CPU tensor with a number for each item */                              \
   X(takes_flag)                                                                                          \
   X(takes_dtype)                                                                                         \
+  X(takes_integers)  /* dimensions or sizes, for all items or for each */                                \
+  X(not_in_lists)    /* the list operations lack it */                                                   \
   X(may_be_absent)   /* None, or an empty list */                                                        \
   X(may_be_on_cpu)   /* a 0-d CPU tensor may stand beside tensors on a GPU */                            \
   X(holds_one_value) /* each tensor has one element, in any shape, and behaves as a number */            \
@@ -41,7 +43,13 @@ namespace eachwise::detail::engine {
   X(compares)          /* its arguments are rounded to their common dtype */                \
   X(selects)           /* it rounds nothing, so packed 16-bit instructions give its bits */ \
   X(rounds)            /* a 16-bit result is rounded at once, as a cast's is */             \
-  X(reduces)           /* over an item */                                                   \
+  X(reduces)           /* over an item, or along dimensions */                              \
+  X(needs_shapes)      /* it cannot run on elements alone, whatever its arguments */        \
+  X(aliases)           /* its result is a view of its first argument, if it can be */       \
+  X(keeps_layout)      /* its result is laid out as a copy of its first argument */         \
+  X(is_row_major)      /* its result is, whatever its arguments */                          \
+  X(is_undefined)      /* its result's values need not be stored */                         \
+  X(moves)             /* it does no arithmetic, so it takes 8-bit floats */                \
   X(totals)            /* it reduces over all items, and gives its results itself */        \
   X(autocasts)         /* under autocast on a GPU, 16-bit arguments become float32 */       \
   X(autocast_promotes) /* the same, if another argument is float32 */                       \
@@ -72,20 +80,28 @@ struct parameter {
 
 class formula;
 struct expr;
+struct layout;
+struct shaping;
 
 struct operation {
   std::string name;
   std::vector<parameter> parameters;
   expr (*compute)(formula&);
   u64 traits = 0;
-  std::string list_names = {};  ///< its list operations, separated by spaces. One that ends in "_" is in place
+  std::string list_names = {};          ///< its list operations, separated by spaces. One that ends in "_" is in place
+  layout (*shape)(shaping&) = nullptr;  ///< its rule for shapes, unless it is elementwise
 
   [[nodiscard]] bool has(u64 any_of) const { return (traits & any_of) != 0; }
 };
 
 const std::vector<operation>& all_operations();
 
-/// The rows for the end of a training step, which `all_operations` includes.
+/// Of one `cat`.
+inline constexpr std::size_t most_pieces = 32;
+
+// The parts of the table that have files of their own.
+std::vector<operation> reduction_operations();
+std::vector<operation> view_operations();
 std::vector<operation> training_operations();
 
 }  // namespace eachwise::detail::engine

@@ -162,7 +162,7 @@ class splitter {
   [[nodiscard]] std::optional<connection> input_for(node_id id, u32 own_stage) const {
     const node& n = g_[id];
     if (n.code == op::constant) return std::nullopt;
-    if (n.code == op::index) return connection{port::index, id};
+    if (n.code == op::index) return connection{port::index, id, n.slot()};
     if (level_[id] == level::host) return connection{port::value, id};
     if (stored_in_[id] != not_stored) return connection{port::array, id, stored_in_[id]};
     if (n.code == op::array || n.code == op::cell)

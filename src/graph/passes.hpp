@@ -1,9 +1,11 @@
 // Splits a graph into what the host computes, and the kernels that do the rest.
 //
 // A graph without reductions is one pass over the elements. A reduction adds a pass over the items, which adds up
-// its partial results; elements that need its value wait for another pass of their own.
+// its partial results; elements that need its value wait for another pass of their own. With shapes, a row takes the
+// item's place.
 #pragma once
 
+#include <eachwise/plan/team_layout.hpp>
 #include <eachwise/plan/tuning.hpp>
 #include <vector>
 
@@ -49,6 +51,19 @@ inline constexpr int costly_instructions = 10;
 
 workload workload_for(const graph& g, const pass& p);
 bool dithers(const graph& g, const pass& p);
+
+/// How the program of a nest gets its operands: those with strides by their slots, then the values, then the
+/// reductions.
+struct nest_ports {
+  team_workload load;
+  std::vector<node_id> values;
+  std::vector<node_id> reductions;
+  std::vector<int> batches;  ///< by pass: see `row_team::sweep`
+};
+nest_ports ports_of(const graph& g, const pass_plan& plan, std::size_t strided);
+
+/// Whether the pass over the elements that comes before (-1) or after (1) a pass reads an array.
+bool neighbour_reads(const pass_plan& plan, std::size_t index, int direction, node_id array);
 
 /// A function that is looked up in a table has at most so many inputs.
 inline constexpr std::size_t most_bound_sources = 64;

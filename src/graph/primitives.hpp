@@ -7,7 +7,15 @@
 namespace eachwise::detail::engine {
 
 /// The categories of dtype that a function takes, a bit each.
-enum domain : u8 { floats = 4, inexact = 4 + 8, ordered = 1 + 2 + 4, everything = 1 + 2 + 4 + 8 };
+enum domain : u8 {
+  integers = 2,
+  wholes = 1 + 2,
+  floats = 4,
+  reals = 2 + 4,
+  inexact = 4 + 8,
+  ordered = 7,
+  everything = 15
+};
 
 /// The dtype of a function's result: that of its arguments, bool, or that of their real part.
 enum class yields : u8 { same, truth, magnitude };
@@ -41,6 +49,17 @@ enum class yields : u8 { same, truth, magnitude };
   X(logical_or, 2, ordered, truth, inner)             \
   X(logical_not, 1, ordered, truth, inner)            \
   X(where, 3, everything, same, inner)                \
+  X(fmod, 2, reals, same, compares)                   \
+  X(quotient, 2, integers, same, inner)               \
+  X(bitwise_and, 2, wholes, same, inner)              \
+  X(bitwise_or, 2, wholes, same, inner)               \
+  X(bitwise_xor, 2, wholes, same, inner)              \
+  X(bitwise_left_shift, 2, integers, same, 0)         \
+  X(bitwise_right_shift, 2, integers, same, 0)        \
+  X(atan2, 2, floats, same, autocast_promotes)        \
+  X(hypot, 2, floats, same, 0)                        \
+  X(copysign, 2, floats, same, 0)                     \
+  X(exp2, 1, floats, same, 0)                         \
   X(ceil, 1, ordered, same, listed)                   \
   X(floor, 1, ordered, same, listed)                  \
   X(round, 1, ordered, same, listed)                  \
@@ -73,15 +92,22 @@ enum class op : u8 {
   EACHWISE_FUNCTIONS(EACHWISE_ROW)
 #undef EACHWISE_ROW
       cast,
-  dither,  ///< see device/math/dither.hpp
+  dither,       ///< see device/math/dither.hpp
+  reinterpret,  ///< its argument's bits, in another dtype of that size
 
   constant,
   value,  ///< a number that the host passes
   cell,   ///< a number in the device's memory
   array,
-  index,  ///< the element's position in its item's memory
+  index,  ///< the element's position in its item's memory, or among those that its step reduces
+  count,  ///< of the elements that its step reduces
 
-  // Reductions over an item.
+  // Only before a graph with shapes is cut into nests. Like the two above and the reductions, they name their step.
+  view,    ///< of its argument
+  stored,  ///< its argument, which an input holds from that step on
+  join,    ///< of the pieces that `lowered::joins` lists
+
+  // Reductions over an item, or over a row of one.
   sum,
   largest,
   smallest,

@@ -1,6 +1,6 @@
 // What a pass asks of the device, for the choice of a policy.
 #include <algorithm>
-#include <eachwise/device/math.hpp>
+#include <eachwise/device/math/graph_functions.hpp>
 #include <eachwise/device/operands/functor.hpp>
 
 #include "passes.hpp"
@@ -18,7 +18,7 @@ constexpr int instructions_for() {
 }
 
 constexpr int instructions_table[] = {
-#define EACHWISE_ROW(name, arity, takes, gives, row) instructions_for<plain_t<decltype(eachwise::name)>>(),
+#define EACHWISE_ROW(name, arity, takes, gives, row) instructions_for<plain_t<decltype(graph_functions::name)>>(),
     EACHWISE_FUNCTIONS(EACHWISE_ROW)
 #undef EACHWISE_ROW
 };
@@ -32,7 +32,29 @@ bool maps_16_bits(const graph& g, const pass& p) {
          std::ranges::any_of(p.inputs, is_half_array);
 }
 
+/// Of a thread's 64 registers, those for its inputs.
+constexpr u32 input_words = 32;
+
+/// The registers for one vector of each array that a pass holds, or of each that only passes through it.
+u32 words_of(const graph& g, const pass_plan& plan, std::size_t index, const team_workload& load, bool are_held) {
+  u32 words = 0;
+  for (const connection& c : plan.passes[index].inputs) {
+    const bool is_held = neighbour_reads(plan, index, -1, c.node) || neighbour_reads(plan, index, 1, c.node);
+    if (c.kind == port::array && is_held == are_held)
+      words += divide_up(load.lane_elements * facts(g[c.node].type).bytes, 4);
+  }
+  return words;
+}
+
 }  // namespace
+
+bool neighbour_reads(const pass_plan& plan, std::size_t index, int direction, node_id array) {
+  for (index += direction; index < plan.passes.size(); index += direction) {
+    if (!plan.passes[index].over_items)
+      return std::ranges::count(plan.passes[index].inputs, array, &connection::node) != 0;
+  }
+  return false;
+}
 
 int instructions_of(op code) { return is_function(code) ? instructions_table[static_cast<int>(code)] : 0; }
 
@@ -58,6 +80,51 @@ workload workload_for(const graph& g, const pass& p) {
   }
   load.tabulable = maps_16_bits(g, p);
   return load;
+}
+
+nest_ports ports_of(const graph& g, const pass_plan& plan, std::size_t strided) {
+  nest_ports ports;
+  team_workload& load = ports.load;
+  load.element_bytes.resize(strided);
+  u32 widest[2]{};  // input and output
+  u32 narrowest = 16;
+  int instructions = 0;
+  bool has_anchor = false;
+  for (const pass& p : plan.passes) {
+    instructions += p.load.instructions;
+    for (const bool is_output : {true, false}) {
+      for (const connection& c : is_output ? p.outputs : p.inputs) {
+        if (c.kind == port::value && std::ranges::count(ports.values, c.node) == 0) ports.values.push_back(c.node);
+        if (c.kind == port::partials && is_output) ports.reductions.push_back(c.node);
+        if (c.kind != port::array) continue;
+        const u32 bytes = load.element_bytes[c.slot] = facts(g[c.node].type).bytes;
+        if (is_output ? widest[1] == 0 : !has_anchor) load.anchor = static_cast<int>(c.slot);
+        has_anchor = true;
+        widest[is_output] = std::max(widest[is_output], bytes);
+        narrowest = std::min(narrowest, bytes);
+      }
+    }
+    load.reduces = load.reduces || p.over_items;
+  }
+  // A warp's stores must be contiguous. Its loads need not, since they meet in the cache.
+  load.lane_elements =
+      static_cast<int>(std::min({8U, 16 / (widest[1] != 0 ? widest[1] : narrowest), 32 / std::max(widest[0], 1U)}));
+
+  u32 most_held = 0;
+  for (std::size_t index = 0; index < plan.passes.size(); ++index)
+    most_held = std::max(most_held, words_of(g, plan, index, load, true));
+  load.vectors = 4;
+  while (load.vectors > 1 && (load.vectors * most_held > input_words || load.vectors * instructions > 400))
+    load.vectors /= 2;
+  for (std::size_t index = 0; index < plan.passes.size(); ++index) {
+    const u32 held = load.vectors * words_of(g, plan, index, load, true);
+    int batch = load.vectors;
+    while (batch > 1 && held + batch * words_of(g, plan, index, load, false) > input_words) batch /= 2;
+    ports.batches.push_back(batch);
+  }
+  // Where nothing stays in registers, a loop over the batches does the same with less code.
+  if (!load.reduces && !ports.batches.empty()) load.vectors = ports.batches[0];
+  return ports;
 }
 
 }  // namespace eachwise::detail::engine

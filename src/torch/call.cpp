@@ -13,16 +13,22 @@ namespace eachwise::detail::binding {
 namespace {
 
 // In the order of engine::dtype.
-constexpr c10::ScalarType torch_dtypes[] = {c10::kBool,  c10::kByte,   c10::kChar,         c10::kShort,
-                                            c10::kInt,   c10::kLong,   c10::kHalf,         c10::kBFloat16,
-                                            c10::kFloat, c10::kDouble, c10::kComplexFloat, c10::kComplexDouble};
+constexpr c10::ScalarType torch_dtypes[] = {
+    c10::kBool,         c10::kByte,          c10::kChar,          c10::kShort,      c10::kInt,
+    c10::kLong,         c10::kHalf,          c10::kBFloat16,      c10::kFloat,      c10::kDouble,
+    c10::kComplexFloat, c10::kComplexDouble, c10::kFloat8_e4m3fn, c10::kFloat8_e5m2};
+
+c10::IntArrayRef as_sizes(const shape& numbers) {
+  return {reinterpret_cast<const int64_t*>(numbers.data()), numbers.size()};
+}
 
 prepared_call::key key_of(const list_call& call) {
-  prepared_call::key name{call.called.id, call.items, 0};
+  prepared_call::key name{call.called.id, call.items, 0, call.is_shaped};
   for (std::size_t k = 0; k < call.arguments.size() && name.first_written == 0; ++k) {
     if (call.called.inputs[k].has(is_written) && !call.arguments[k].tensors.empty())
       name.first_written = footprint_of(call.arguments[k].tensor(0), 0, true).begin;
   }
+  if (name.first_written == 0 && call.is_shaped) name.first_written = call.arguments[call.leader].tensor(0).numel();
   return name;
 }
 
@@ -44,10 +50,21 @@ class running_call {
       reason why = reader_.read(item);
       if (why == reason::none) why = call_.hands_over;
       if (why == reason::none && !is_supported(reader_.device)) why = reason::device;
-      if (why == reason::none) {
+      if (why == reason::broadcast && call_.hands_over == reason::none) return why;
+      if (why == reason::none && call_.is_shaped) {
+        if ((why = take_shaped(item)) == reason::none) {
+          ++item;
+          continue;
+        }
+      } else if (why == reason::none) {
         if (group* found = prepared_.group_for(called_, device_number(reader_.device), reader_.signature, item)) {
           item = take_alike(*found, item);
           continue;
+        }
+        // Only the kernels for shapes can reduce a single value that stands beside arrays.
+        if (called_.is_traced && (call_.declines_for & bit(reason::broadcast)) == 0 &&
+            std::ranges::count(reader_.signature.inputs, kind::cell, &kind::form) != 0) {
+          return reason::broadcast;
         }
         why = reason::dtype;
       }
@@ -62,7 +79,9 @@ class running_call {
     const auto is_elsewhere = [&](const group& each) { return each.device != prepared_.groups.front().device; };
     if (called_.has(totals) && std::ranges::any_of(prepared_.groups, is_elsewhere)) return reason::device;
     // A traced function reads all its inputs before it writes, which the function itself may not.
-    if (called_.is_traced && !found.tangled.empty() && call_.hands_over == reason::none) return reason::overlap;
+    const auto is_tangled = [&](u32 item) { return own_overlap(call_, item) != overlap::none; };
+    if (called_.is_traced && call_.hands_over == reason::none && std::ranges::any_of(found.tangled, is_tangled))
+      return reason::overlap;
     for (const u32 item : called_.is_traced ? std::span<const u32>() : found.tangled) check_own_overlap(call_, item);
     breaks_ = found.breaks;
     return reason::none;
@@ -106,10 +125,11 @@ class running_call {
  private:
   /// Adds the item just read to its group, and those like it that follow. Gives the item after them.
   std::size_t take_alike(group& into, std::size_t item) {
-    const bool each_differs = checks_each_number_ || into.how->needs_elements;
+    const bool each_differs = checks_each_number_ || !into.how->steps_without_identity.empty();
     into.make_room(1, call_.items - item);
     reader_.write_to(into);
-    for (std::size_t count = 1; count != 0; count = item < call_.items ? reader_.read_alike(item, into) : 0) {
+    for (std::size_t count = 1; count != 0;
+         count = item < call_.items && !call_.is_shaped ? reader_.read_alike(item, into) : 0) {
       for (std::size_t i = 0; i < (each_differs || into.count == 0 ? count : 0); ++i)
         check_values(into.how.get(), item + i, static_cast<i64>(into.sizes.words[into.count + i]));
       for (std::size_t i = 0; i < count; ++i) into.positions.set(into.count + i, item + i);
@@ -121,6 +141,26 @@ class running_call {
       item += count;
     }
     return item;
+  }
+
+  reason take_shaped(std::size_t item) {
+    reader_.describe(item, words_);
+    form_pointer& form = prepared_.form_for(words_);
+    if (form == nullptr) {
+      if (!called_.is_traced) check_handed_over(call_, item, reason::broadcast);
+      try {
+        form = std::make_shared<item_form>(called_, reader_.signature, reader_.layouts(item), item);
+      } catch (const shape_error& problem) {
+        refuse_shapes(concat(called_.name, ": item ", item, ": "), problem);
+      }
+    }
+    if (form->why_not != reason::none) return form->why_not;
+    if (!called_.is_traced && called_.writes && own_overlap(call_, item) == overlap::partial) return reason::overlap;
+    group& into = prepared_.group_for(called_, device_number(reader_.device), reader_.signature, form->how);
+    into.make_room(1, call_.items - item);
+    into.set_form(into.count, form);
+    take_alike(into, item);
+    return reason::none;
   }
 
   void add_footprint(std::size_t k, std::size_t item) {
@@ -140,7 +180,7 @@ class running_call {
   /// What the dtypes alone do not settle.
   void check_values(const recipe* how, std::size_t item, i64 elements) const {
     if (how == nullptr) return;
-    if (how->needs_elements && elements == 0)
+    if (!how->steps_without_identity.empty() && elements == 0 && !(called_.is_traced && call_.is_shaped))
       refuse(call_, call_.leader, item, "is empty, and this reduction has no identity");
     for (std::size_t k = 0; k < call_.arguments.size(); ++k) {
       if (!call_.arguments[k].numbers.empty() && called_.inputs[k].has(must_fit))
@@ -168,8 +208,13 @@ class running_call {
         addresses.set(0, reinterpret_cast<u64>(shared.data()) + r * widest_dtype);
         continue;
       }
+      const auto has_no_dimensions = [&](const form_pointer& form) { return form->results[r].sizes.empty(); };
+      const bool is_value =
+          call_.is_shaped
+              ? std::all_of(items.forms.begin(), items.forms.begin() + static_cast<i64>(items.count), has_no_dimensions)
+              : results[r].is_value;
       // Inductor asserts that what an operator returns starts on 16 bytes, so through the dispatcher nothing is shared.
-      const bool shares = results[r].is_value && !call_.below_autograd;
+      const bool shares = is_value && !call_.below_autograd;
       const bool stacks = shares && (called_.stacks >> r & 1) != 0 && items.count == call_.items;
       if (shares) shared = where.storage(items.count * bytes);
       if (stacks) done.results[r * call_.items] = where.view(shared, type, 0, static_cast<i64>(items.count));
@@ -177,8 +222,12 @@ class running_call {
       for (std::size_t row = 0; row < items.count; ++row) {
         const std::size_t item = items.positions.words[row];
         at::Tensor& result = done.results[r * call_.items + item];
-        if (!results[r].is_value) result = where.empty_like(call_.arguments[call_.leader].tensor(item), type);
-        if (results[r].is_value && !stacks)
+        const at::Tensor& leader = call_.arguments[call_.leader].tensor(item);
+        if (!is_value && !call_.is_shaped) result = where.empty(leader.sizes(), leader.strides(), type);
+        if (!is_value && call_.is_shaped)
+          result = where.empty(as_sizes(items.forms[row]->results[r].sizes),
+                               as_sizes(items.forms[row]->results[r].strides), type);
+        if (is_value && !stacks)
           result = where.view(shares ? shared : where.storage(bytes), type, shares ? row : 0, {});
         addresses.set(row, shares ? reinterpret_cast<u64>(shared.data()) + row * bytes
                                   : reinterpret_cast<u64>(result.mutable_data_ptr()));
@@ -220,7 +269,7 @@ class running_call {
     for (group& each : prepared_.groups) {
       if (!take_until(each, end)) continue;
       device_context where(each.device);
-      each.prepare().run(where);
+      each.prepare().run(where, nullptr);
       for (const u32 k : each.how->stored) {
         if (!called_.inputs[k].has(keeps_version)) bump_versions(call_.arguments[k], each);
       }
@@ -239,12 +288,12 @@ class running_call {
     allocate_results(last, done);
     device_context where(last.device);
     total all;
-    c10::SmallVector<prepared_run*, 4> parts;
+    c10::SmallVector<planned_run*, 4> parts;
     for (group& each : prepared_.groups) {
       take_until(each, call_.items);
       parts.push_back(&each.prepare(&all, &each == &last));
     }
-    for (prepared_run* part : parts) part->run(where, &all);
+    for (planned_run* part : parts) part->run(where, &all);
   }
 
   const list_call& call_;
@@ -256,6 +305,7 @@ class running_call {
   });
   std::vector<std::pair<std::size_t, reason>> handed_over_;
   std::size_t next_handed_ = 0;
+  std::vector<i64> words_;
   std::span<const u32> breaks_;
 };
 
@@ -287,6 +337,10 @@ outcome run(list_call& call) {
   reason why = running.read_items();
   if (why == reason::none && call.only_checks) return {};
   if (why == reason::none) why = running.settle_order();
+  if (why == reason::broadcast && !call.called.has(stands_alone) && (call.declines_for & bit(why)) == 0) {
+    call.is_shaped = true;
+    return run(call);
+  }
   if (why != reason::none) {
     call.hands_over = why;
     return run(call);

@@ -27,6 +27,7 @@ class tensor_procedure : public procedure {
   u64 stacks = 0;                  ///< bits by result: where one group has all items, give its values as a 1-D tensor
   u64 traits = 0;                  ///< of a list operation's row
   bool is_traced = false;          ///< it has several steps, and its inputs may have any shapes and dtypes
+  bool needs_shapes = false;       ///< it has views, or names dimensions
   bool is_differentiable = false;  ///< forward-mode AD must see it
 
   [[nodiscard]] bool has(u64 any_of) const { return (traits & any_of) != 0; }
@@ -35,12 +36,15 @@ class tensor_procedure : public procedure {
 struct argument {
   c10::SmallVector<const at::Tensor*, 2> tensors;  ///< the caller keeps them alive
   c10::SmallVector<c10::Scalar, 1> numbers;
-  std::optional<u8> option;  ///< a flag or a ScalarType
-  bool per_item = false;     ///< else there is one tensor or number, or none
-  bool as_numbers = false;   ///< its 0-d tensors stand for numbers
+  std::vector<shape> integers;  ///< one list for all items, or one for each
+  bool is_integer = false;      ///< each was given as a number, and not as a list
+  std::optional<u8> option;     ///< a flag or a ScalarType
+  bool per_item = false;        ///< else there is one tensor or number, or none
+  bool as_numbers = false;      ///< its 0-d tensors stand for numbers
 
   [[nodiscard]] const at::Tensor& tensor(std::size_t item) const { return *tensors[per_item ? item : 0]; }
   [[nodiscard]] const c10::Scalar& number(std::size_t item) const { return numbers[per_item ? item : 0]; }
+  [[nodiscard]] const shape& integers_of(std::size_t item) const { return integers[integers.size() == 1 ? 0 : item]; }
   [[nodiscard]] std::size_t size() const { return tensors.size() + numbers.size(); }
 };
 
@@ -55,7 +59,8 @@ struct list_call {
   by_argument<argument> arguments;                   ///< one for each input
   std::vector<const at::Tensor*> python_subclasses;  ///< the tensors that only Python knows not to be plain, sorted
   bool below_autograd = false;
-  bool only_checks = false;  ///< it raises what a run would raise before it writes, and does nothing
+  bool is_shaped = called.needs_shapes;  ///< see `item_signature`
+  bool only_checks = false;              ///< it raises what a run would raise before it writes, and does nothing
 
   /// Bits by reason: rather than hand an item over for one of these, decline the call.
   unsigned declines_for = 0;

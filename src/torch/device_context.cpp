@@ -28,8 +28,8 @@ void device_context::parallel_for(long long count, long long grain,
   at::parallel_for(0, count, grain, body);
 }
 
-at::Tensor device_context::empty_like(const at::Tensor& model, c10::ScalarType type) const {
-  return at::detail::empty_strided_generic(model.sizes(), model.strides(), allocator_, keys_, type);
+at::Tensor device_context::empty(c10::IntArrayRef sizes, c10::IntArrayRef strides, c10::ScalarType type) const {
+  return at::detail::empty_strided_generic(sizes, strides, allocator_, keys_, type);
 }
 
 c10::Storage device_context::storage(std::size_t bytes) const {

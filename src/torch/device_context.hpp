@@ -16,8 +16,7 @@ class device_context final : public engine::context {
   void* scratch(std::size_t bytes) override;
   void parallel_for(long long count, long long grain, const std::function<void(long long, long long)>& body) override;
 
-  /// With the sizes and strides of a dense tensor.
-  [[nodiscard]] at::Tensor empty_like(const at::Tensor& model, c10::ScalarType type) const;
+  [[nodiscard]] at::Tensor empty(c10::IntArrayRef sizes, c10::IntArrayRef strides, c10::ScalarType type) const;
 
   [[nodiscard]] c10::Storage storage(std::size_t bytes) const;
 

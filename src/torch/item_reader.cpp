@@ -36,9 +36,16 @@ u64 address_of(const at::Tensor& tensor, bool written) {
   return reinterpret_cast<u64>(written ? impl.mutable_data() : impl.data());
 }
 
-bool fits_storage(const c10::TensorImpl& dense, u64 element_bytes) {
-  return dense.numel() == 0 ||
-         (dense.storage_offset() + dense.numel()) * element_bytes <= dense.unsafe_storage().nbytes();
+u64 span_of(const at::Tensor& tensor) {
+  if (tensor.numel() == 0 || tensor.is_non_overlapping_and_dense()) return tensor.numel();
+  u64 span = 1;
+  for (i64 d = 0; d < tensor.dim(); ++d) span += (tensor.size(d) - 1) * tensor.stride(d);
+  return span;
+}
+
+bool fits_storage(const at::Tensor& tensor, u64 element_bytes) {
+  return tensor.numel() == 0 || (tensor.storage_offset() + span_of(tensor)) * element_bytes <=
+                                    tensor.unsafeGetTensorImpl()->unsafe_storage().nbytes();
 }
 
 kind kind_for(kind::form_type form, kind::rank_type rank, c10::ScalarType type, bool per_item) {
@@ -69,11 +76,13 @@ footprint footprint_of(const at::Tensor& tensor, std::size_t item, bool written)
     return footprint_of(tensor._values(), item, written);
   footprint bytes{0, ~u64{0}, static_cast<u32>(item), u32{written}};
   if (!has_own_memory(tensor)) return bytes;
-  u64 span = tensor.numel() == 0 ? 0 : 1;
-  for (i64 d = 0; d < tensor.dim() && span != 0; ++d) span += (tensor.size(d) - 1) * tensor.stride(d);
   bytes.begin = address_of(tensor, written);
-  bytes.end = bytes.begin + span * tensor.element_size();
+  bytes.end = bytes.begin + span_of(tensor) * tensor.element_size();
   return bytes;
+}
+
+layout layout_of(const at::Tensor& tensor) {
+  return {{tensor.sizes().begin(), tensor.sizes().end()}, {tensor.strides().begin(), tensor.strides().end()}};
 }
 
 bool same_layout(const at::Tensor& a, const at::Tensor& b) {
@@ -95,11 +104,13 @@ item_reader::item_reader(const list_call& call) : call_(call) {
   // A trace has noted for each of its steps whether gradients were on.
   const bool records_gradients = !call.below_autograd && (call.called.is_traced || c10::GradMode::is_enabled());
   signature.default_float = static_cast<u8>(c10::get_default_dtype_as_scalartype());
+  signature.is_shaped = call.is_shaped;
   signature.inputs.resize(call.arguments.size());
   for (std::size_t k = 0; k < call.arguments.size(); ++k) {
     const argument& given = call.arguments[k];
     const parameter& declared = call.called.inputs[k];
     if (given.option) signature.inputs[k] = {.form = kind::option, .grade = *given.option};
+    if (!given.integers.empty()) signature.inputs[k].form = kind::integers;
     if (!given.tensors.empty()) {
       with_tensors_.insert(k == call.leader ? with_tensors_.begin() : with_tensors_.end(),
                            {k, given.per_item ? given.tensors.data() : nullptr, declared.has(is_written | is_raised),
@@ -169,11 +180,10 @@ reason item_reader::read_tensor(tensor_argument& each, std::size_t item, const a
   if (!one_value && k != call_.leader) {
     if (leader.is_nested()) return reason::subclass;
     if (leader.layout() != at::kStrided) return reason::sparse;
-    if (!same_layout(leader, tensor)) return leader.sizes() == tensor.sizes() ? reason::strided : reason::broadcast;
+    if (!call_.is_shaped && !same_layout(leader, tensor)) return reason::broadcast;
   }
-  // Only a dense tensor needs a storage as large as its elements.
-  if (!one_value && !tensor.is_non_overlapping_and_dense()) return reason::strided;
-  if (!fits_storage(*tensor.unsafeGetTensorImpl(), each.element_bytes))
+  if (!one_value && !call_.is_shaped && !tensor.is_non_overlapping_and_dense()) return reason::broadcast;
+  if (!fits_storage(tensor, each.element_bytes))
     refuse(call_, k, item, "is larger than its storage, which was freed or resized");
   each.address = address_of(tensor, each.written);
   return (each.address & (each.element_bytes - 1)) == 0 ? reason::none : reason::strided;
@@ -202,6 +212,32 @@ reason item_reader::read(std::size_t item) {
   }
   for (const std::size_t k : with_number_lists_) signature.inputs[k] = kind_of_number(k, item);
   return why;
+}
+
+void item_reader::describe(std::size_t item, std::vector<i64>& words) const {
+  words.assign({device.is_cuda() ? 1 : 0, signature.default_float});
+  for (std::size_t k = 0; k < signature.inputs.size(); ++k) {
+    const kind& input = signature.inputs[k];
+    words.push_back(input.form | input.rank << 4 | static_cast<int>(input.type) << 8 | input.grade << 16 |
+                    int{input.per_item} << 24);
+    const auto append = [&](const auto& numbers) {
+      words.push_back(std::ssize(numbers));
+      words.insert(words.end(), numbers.begin(), numbers.end());
+    };
+    if (input.form == kind::integers) append(call_.arguments[k].integers_of(item));
+    if (input.form != kind::array) continue;
+    append(call_.arguments[k].tensor(item).sizes());
+    append(call_.arguments[k].tensor(item).strides());
+  }
+}
+
+std::vector<layout> item_reader::layouts(std::size_t item) const {
+  std::vector<layout> all(signature.inputs.size());
+  for (std::size_t k = 0; k < all.size(); ++k) {
+    if (signature.inputs[k].form == kind::integers) all[k].sizes = call_.arguments[k].integers_of(item);
+    if (signature.inputs[k].form == kind::array) all[k] = layout_of(call_.arguments[k].tensor(item));
+  }
+  return all;
 }
 
 void item_reader::write_to(group& into) const {

@@ -14,6 +14,8 @@ footprint footprint_of(const at::Tensor& tensor, std::size_t item, bool written)
 /// The same sizes, and the same strides wherever a size is above 1.
 bool same_layout(const at::Tensor& a, const at::Tensor& b);
 
+layout layout_of(const at::Tensor& tensor);
+
 /// A quicker test than `same_layout`, which most pairs that have it pass.
 inline bool is_identical(const c10::impl::SizesAndStrides& a, const c10::impl::SizesAndStrides& b) {
   if (a.size() != b.size() || a.size() > C10_SIZES_AND_STRIDES_MAX_INLINE_SIZE) return false;
@@ -41,6 +43,10 @@ class item_reader {
   /// Most items have the signature and the device of the one before. This reads some of those from `first` on, much
   /// faster, into the group's next rows, and says how many. It stops before one that may be different.
   std::size_t read_alike(std::size_t first, group& into);
+
+  /// For a call with shapes: the item just read, as words that tell it from any of another form; and its inputs.
+  void describe(std::size_t item, std::vector<i64>& words) const;
+  [[nodiscard]] std::vector<layout> layouts(std::size_t item) const;
 
   item_signature signature;
   c10::Device device = c10::kCPU;

@@ -19,6 +19,10 @@ inline py::object own(PyObject* result) {
   return THPVariable_CheckExact(value) || PyObject_TypeCheck(value, reinterpret_cast<PyTypeObject*>(THPVariableClass));
 }
 
+/// From an int, or a sequence of them.
+shape integers_from(py::handle value);
+py::tuple integers_object(const shape& integers);
+
 py::object dtype_object(c10::ScalarType type);
 py::tuple tensors_object(std::span<const at::Tensor> tensors);
 

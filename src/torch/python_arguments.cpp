@@ -62,6 +62,19 @@ py::object items_of(const list_call& call, PyObject* iterable) {
 
 }  // namespace
 
+shape integers_from(py::handle value) {
+  if (PyLong_Check(value.ptr())) return {value.cast<i64>()};
+  shape all;
+  for (const py::handle each : value) all.push_back(each.cast<i64>());
+  return all;
+}
+
+py::tuple integers_object(const shape& integers) {
+  py::tuple all(integers.size());
+  for (std::size_t k = 0; k < integers.size(); ++k) all[k] = integers[k];
+  return all;
+}
+
 python_arguments::python_arguments(list_call& call, const py::list& values, std::size_t items) : call_(call) {
   if (values.size() != call.arguments.size()) refuse_call(call, concat("takes ", call.arguments.size(), " inputs"));
   for (std::size_t k = 0; k < call.arguments.size(); ++k) {
@@ -104,7 +117,13 @@ void python_arguments::read(std::size_t k, py::object& value) {
   argument& given = call_.arguments[k];
   PyObject* object = value.ptr();
   if (object == Py_None && declared.has(may_be_absent)) return;
-  if (declared.has(takes_flag) && PyBool_Check(object)) {
+  if (declared.has(takes_integers)) {
+    // A plain tuple has an entry for each item.
+    for (const py::handle each : PyTuple_CheckExact(object) ? py::tuple(value) : py::make_tuple(value)) {
+      given.integers.push_back(integers_from(each));
+      given.is_integer = PyLong_Check(each.ptr());
+    }
+  } else if (declared.has(takes_flag) && PyBool_Check(object)) {
     given.option = object == Py_True;
   } else if (declared.has(takes_dtype) && THPDtype_Check(object)) {
     given.option = static_cast<u8>(reinterpret_cast<THPDtype*>(object)->scalar_type);

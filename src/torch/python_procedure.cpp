@@ -40,6 +40,7 @@ py::object option_object(const parameter& declared, u8 value) {
 /// A tensor as (dtype, whether it has dimensions), and a number as one that PyTorch treats as any of its kind.
 py::object kind_object(const parameter& declared, const kind& input) {
   if (input.form == kind::absent) return py::none();
+  if (input.form == kind::integers) return py::ellipsis();
   if (input.form == kind::option) return option_object(declared, input.grade);
   if (input.rank != kind::number || declared.has(holds_one_value))
     return py::make_tuple(dtype_object(torch_dtype(input.type)), input.rank == kind::dimensioned);
@@ -110,6 +111,9 @@ class python_procedure final : public tensor_procedure {
       const argument& given = call.arguments[k];
       if (given.option) {
         values.append(option_object(inputs[k], *given.option));
+      } else if (!given.integers.empty()) {
+        const py::tuple integers = integers_object(given.integers_of(item));
+        values.append(given.is_integer ? py::object(integers[0]) : py::object(integers));
       } else if (given.tensors.empty()) {
         values.append(given.numbers.empty() ? py::none() : number_object(given.number(item)));
       } else if (given.as_numbers && !inputs[k].has(holds_one_value)) {
@@ -127,11 +131,13 @@ class python_procedure final : public tensor_procedure {
     const py::gil_scoped_acquire locked;
     py::list kinds;
     for (std::size_t k = 0; k < inputs.size(); ++k) kinds.append(kind_object(inputs[k], signature.inputs[k]));
-    const py::object answer =
-        own(PyObject_CallMethod(script_.ptr(), "typed", "nOi", item, kinds.ptr(), int{signature.on_gpu}));
+    py::object zero_dims = py::none();
+    if (signature.zero_dims) zero_dims = integers_object({signature.zero_dims->begin(), signature.zero_dims->end()});
+    const py::object answer = own(
+        PyObject_CallMethod(script_.ptr(), "typed", "nOiO", item, kinds.ptr(), int{signature.on_gpu}, zero_dims.ptr()));
     if (answer.is_none()) return std::nullopt;
     const py::tuple typed = answer;
-    record made{{}, {}, typed[2].cast<bool>(), typed[3].cast<bool>(), typed[4].cast<bool>()};
+    record made{{}, {}, typed[2].cast<bool>(), typed[3].cast<bool>(), typed[4].cast<bool>(), typed[5].cast<bool>()};
     try {
       for (const py::handle each : typed[0]) made.steps.push_back(step_from(each.cast<py::tuple>()));
     } catch (const unsupported&) {
@@ -147,7 +153,7 @@ class python_procedure final : public tensor_procedure {
 
 /// Each input is (names, traits, the row and position of the parameter whose specials and default it has, or -1).
 python_procedure* make_procedure(std::string name, const py::list& inputs, py::object script, std::size_t results,
-                                 u64 stacks, u64 traits, bool is_traced, bool is_differentiable) {
+                                 u64 stacks, u64 traits, bool is_traced, bool is_differentiable, bool needs_shapes) {
   std::vector<parameter> described;
   for (const py::handle each : inputs) {
     const auto input = each.cast<py::tuple>();
@@ -161,6 +167,7 @@ python_procedure* make_procedure(std::string name, const py::list& inputs, py::o
   made->stacks = stacks;
   made->traits = traits;
   made->is_traced = is_traced;
+  made->needs_shapes = needs_shapes;
   made->is_differentiable = is_differentiable;
   return made;
 }

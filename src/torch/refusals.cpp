@@ -13,11 +13,7 @@ namespace {
 
 std::string name_of(const parameter& input) { return input.names.substr(0, input.names.find(' ')); }
 
-std::string shape_text(c10::IntArrayRef sizes) {
-  std::string text;
-  for (const i64 size : sizes) text += concat(text.empty() ? "" : ", ", size);
-  return concat("(", text, sizes.size() == 1 ? ",)" : ")");
-}
+std::string shape_text(c10::IntArrayRef sizes) { return engine::shape_text(shape(sizes.begin(), sizes.end())); }
 
 /// With `grows`, `shape` may grow to fit; else `other` must broadcast to it as it is.
 bool broadcast(std::vector<i64>& shape, c10::IntArrayRef other, bool grows) {
@@ -131,12 +127,12 @@ void check_handed_over(const list_call& call, std::size_t item, reason why) {
   if (leader.is_nested()) return;
   const bool in_place = call.called.writes;
   const bool copies = call.called.name == "copy_";
-  std::vector<i64> shape(leader.sizes().begin(), leader.sizes().end());
+  std::vector<i64> sizes(leader.sizes().begin(), leader.sizes().end());
   for (std::size_t k = 0; k < call.arguments.size(); ++k) {
     const argument& given = call.arguments[k];
     if (given.tensors.empty() || given.as_numbers || given.tensor(item).is_nested()) continue;
     const at::Tensor& tensor = given.tensor(item);
-    if (!broadcast(shape, tensor.sizes(), !in_place)) {
+    if (!broadcast(sizes, tensor.sizes(), !in_place)) {
       refuse(call, k, item,
              concat("has shape ", shape_text(tensor.sizes()), ", but ", call.place(call.leader, item), " has shape ",
                     shape_text(leader.sizes())));
@@ -160,6 +156,34 @@ void check_handed_over(const list_call& call, std::size_t item, reason why) {
       at::has_internal_overlap(leader) == at::MemOverlap::Yes) {
     refuse(call, call.leader, item, "has several elements at one memory location; clone() it before writing to it");
   }
+}
+
+overlap own_overlap(const list_call& call, std::size_t item) {
+  overlap found = overlap::none;
+  for (std::size_t k = 0; k < call.arguments.size(); ++k) {
+    if (!call.called.inputs[k].has(is_written) || call.arguments[k].tensors.empty()) continue;
+    const at::Tensor& written = call.arguments[k].tensor(item);
+    const footprint a = footprint_of(written, item, true);
+    for (std::size_t j = 0; j < call.arguments.size(); ++j) {
+      if (j == k || call.arguments[j].tensors.empty()) continue;
+      const at::Tensor& other = call.arguments[j].tensor(item);
+      const footprint b = footprint_of(other, item, false);
+      if (a.begin == a.end || b.begin == b.end || !a.conflicts_with(b)) continue;
+      if (!has_own_memory(written) || !has_own_memory(other) || written.element_size() != other.element_size())
+        return overlap::partial;
+      places theirs(layout_of(other));
+      theirs.offset = static_cast<i64>(b.begin - a.begin) / other.element_size();
+      if (places(layout_of(written)).is_apart_from(theirs)) continue;
+      if (a.begin != b.begin || !same_layout(written, other)) return overlap::partial;
+      found = overlap::whole;
+    }
+  }
+  return found;
+}
+
+void refuse_shapes(const std::string& place, const shape_error& problem) {
+  TORCH_CHECK_INDEX(!problem.is_index, place, problem.what());
+  fail(place, problem.what());
 }
 
 void check_own_overlap(const list_call& call, std::size_t item) {

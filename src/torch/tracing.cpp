@@ -2,6 +2,7 @@
 // item, or one tensor for all.
 #include "item_reader.hpp"
 #include "python.hpp"
+#include "refusals.hpp"
 
 namespace eachwise::detail::binding {
 namespace {
@@ -71,10 +72,27 @@ bool shares_memory(const py::list& first, const py::list& second, bool among_fir
   return false;
 }
 
+/// The shape of a step's result, from each parameter's shape or None.
+py::tuple shape_after(std::size_t row, const py::tuple& shapes, py::handle integers, bool keeps_dimensions) {
+  std::vector<layout> layouts(shapes.size());
+  const shape numbers = integers.is_none() ? shape() : integers_from(integers);
+  shaping step{all_operations().at(row), std::vector<const layout*>(shapes.size()),
+               integers.is_none() ? nullptr : &numbers, keeps_dimensions};
+  for (std::size_t k = 0; k < shapes.size(); ++k) {
+    if (!shapes[k].is_none()) step.tensors[k] = &(layouts[k] = dense_layout(integers_from(shapes[k])));
+  }
+  try {
+    return integers_object(step.result().sizes);
+  } catch (const shape_error& problem) {
+    refuse_shapes("", problem);
+  }
+}
+
 }  // namespace
 
 void define_tracing(py::module_& module) {
-  module.def("stand_in", stand_in)
+  module.def("shape_after", shape_after)
+      .def("stand_in", stand_in)
       .def("common_kind", common_kind)
       .def("has_twins", has_twins)
       .def("shares_memory", shares_memory);

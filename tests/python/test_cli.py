@@ -16,7 +16,7 @@ import sys, torch, eachwise as ew
 import neighbour
 device = "cuda" if torch.cuda.is_available() else "cpu"
 add_ = torch._foreach_add_ if device == "cuda" else ew.foreach.add_
-add_([torch.ones(4, device=device), torch.ones(8, device=device)[::2]], 1)
+add_([torch.ones(4, device=device), torch._neg_view(torch.ones(8, device=device))], 1)
 print(__name__, sys.argv[1:], hasattr(torch.nn.utils.clip_grad_norm_.__wrapped__, "__wrapped__"))
 sys.exit(3)
 """
@@ -52,7 +52,7 @@ def test_info():
 def test_run_passes_arguments_and_the_exit_status_and_reports(script):
     done = eachwise("run", script, "--lr", "1", "-m", "a b")
     assert (done.returncode, done.stdout) == (3, "__main__ ['--lr', '1', '-m', 'a b'] True\n")
-    assert "add_: 1 calls, 1 items; 1 to PyTorch (strided)" in done.stderr
+    assert "add_: 1 calls, 1 items; 1 to PyTorch (conjugate)" in done.stderr
 
 
 def test_run_under_torchrun(tmp_path):
@@ -95,8 +95,11 @@ def test_bench_prints_a_table():
 
 
 @pytest.mark.parametrize("suite", command._SUITES)
-def test_every_case_of_the_benchmark_passes_its_check(device, suite):
+def test_every_case_of_the_benchmark_passes_its_check(device, suite, monkeypatch):
     for case in command._SUITES[suite].cases.values():
+        if suite == "shapes":
+            shapes = {"images": [[2, 3, 4, 4]], "resnet50": [[8, 4, 4, 4], [128]]}.get(case.workloads[0], [[16, 256]])
+            monkeypatch.setitem(workloads.WORKLOADS, "one_small", shapes)
         case.inputs(workloads.Workload("one_small", torch.float32, torch.device(device))).check()
 
 

@@ -51,7 +51,10 @@ def _calls(suite: str, dtypes: str = "", ops: str = "", workloads: str = "") -> 
     """Of a suite of `python -m eachwise bench`. What is left empty is the suite's own."""
     own = command._SUITES[suite]
     pairs = itertools.product(dtypes.split() or [own.dtype], ops.split() or own.cases)
-    return [Call(suite, op, dtype, workloads.split() or own.workloads) for dtype, op in pairs]
+    return [
+        Call(suite, op, dtype, [*(workloads.split() or own.cases[op].workloads or own.workloads)])
+        for dtype, op in pairs
+    ]
 
 
 _WITH_COMPILE = "python-compile"
@@ -64,6 +67,7 @@ _STEPS = {
     ],
     "python-training": _calls("training"),
     "python-fuse": _calls("fuse", "float32 bfloat16"),
+    "python-shapes": _calls("shapes"),
     "python-reductions": _calls("reductions", "bfloat16 float32"),
     "python-optimizers": _calls("optimizers"),
     "python-overloads": _calls("overloads"),

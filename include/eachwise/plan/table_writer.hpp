@@ -81,6 +81,11 @@ class table_writer {
   table_header& table() { return table_.header; }
   [[nodiscard]] int size_class() const { return size_class_; }
 
+  /// Whether a table of that class would take so many items, with so many bytes left over.
+  [[nodiscard]] bool has_room(int size_class, std::size_t items, std::size_t bytes) const {
+    return capacity(size_class) >= items + divide_up(bytes, record_bytes_ + sizeof(u32));
+  }
+
   /// Writes as many of the entries as one table takes, and says how many that is.
   std::size_t write(std::span<const table_entry> entries) {
     size_class_ = format_.smallest_class;

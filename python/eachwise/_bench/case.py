@@ -27,6 +27,7 @@ class Inputs:
 class Case:
     inputs: Callable[[Workload], Inputs]
     around_ours: Callable[[], contextlib.AbstractContextManager[object]] = contextlib.nullcontext
+    workloads: Sequence[str] = ()  # in place of the suite's
     can_be_captured: bool = True
     slow_peers: Sequence[str] = field(default_factory=tuple)  # run only when asked for
 

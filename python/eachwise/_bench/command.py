@@ -15,13 +15,14 @@ from . import (
     list_cases,
     optimizer_step_cases,
     reduction_cases,
+    shape_cases,
     startup,
     timing,
     training_cases,
 )
 from .case import Case
 from .rows import Row, Times, measure
-from .workloads import WORKLOADS, Workload
+from .workloads import LISTS, WORKLOADS, Workload
 
 _DTYPES = {"bf16": "bfloat16", "fp16": "float16", "fp32": "float32"}
 
@@ -34,9 +35,10 @@ class Suite:
 
 
 _SUITES = {
-    "lists": Suite(list_cases.CASES, [name for name in WORKLOADS if not name.startswith("one_")], "bfloat16"),
+    "lists": Suite(list_cases.CASES, LISTS, "bfloat16"),
     "reductions": Suite(reduction_cases.CASES, ["one_large"], "bfloat16"),
     "fuse": Suite(fuse_cases.CASES, ["resnet50", "lora448"], "float32"),
+    "shapes": Suite(shape_cases.CASES, [], "bfloat16"),
     "step": Suite(optimizer_step_cases.CASES, ["uniform50", "lora448", "resnet50", "gpt2"], "float32"),
     "training": Suite(training_cases.CASES, ["gpt2"], "float32"),
     "optimizers": Suite(enable_cases.OPTIMIZER_CASES, ["resnet50"], "float32"),
@@ -121,7 +123,11 @@ def run(options: argparse.Namespace) -> int:
         print(f"bench: --op {unknown[0]!r} is not in this suite; choose from {', '.join(suite.cases)}", file=sys.stderr)
         return 2
     dtypes = [getattr(torch, _DTYPES.get(name, name)) for name in options.dtype or [suite.dtype]]
-    chosen = list(itertools.product(dtypes, options.op or suite.cases, options.workload or suite.workloads))
+    chosen = [
+        (dtype, op, workload)
+        for dtype, op in itertools.product(dtypes, options.op or suite.cases)
+        for workload in options.workload or suite.cases[op].workloads or suite.workloads
+    ]
 
     torch.manual_seed(0)
     ceiling = timing.ceiling(device)

@@ -15,11 +15,14 @@ Shapes = list[list[int]]
 
 # The C++ benchmark reads the same file.
 WORKLOADS: dict[str, Shapes] = json.loads((Path(__file__).parent / "model_shapes.json").read_text())
+ROW_WIDTHS = [64, 128, 768, 1001, 4096, 4097, 16_384, 131_072]
 WORKLOADS |= {
     "odd_views": WORKLOADS["resnet50"],  # as views at odd offsets into flat buffers
     "one_small": [[1000]],
     "one_large": [[2**28]],
 }
+LISTS = [name for name in WORKLOADS if not name.startswith("one_")]
+WORKLOADS |= {"images": [[64, 256, 56, 56]], **{f"rows_{width}": [[16_384, width]] for width in ROW_WIDTHS}}
 
 
 @dataclass

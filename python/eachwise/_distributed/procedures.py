@@ -1,27 +1,30 @@
 """Traced procedures on DTensors, run on their local shards."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.distributed.tensor import DTensor
 
+from .._compat import dtensor_of
 from .._trace.per_item import agreed, holds_tensors, of_item
 from .._trace.procedure import ANY_REASON, Procedure, procedure_for
+from .._trace.questions import Facts
 from .._trace.record import Fixed, Input, Operation, Record, Variable, reduces
 from . import dtensor, shards_of
+from .sharding import Sharding, placements_for, sharding_of
 
 
-def _rounds_of_reductions(record: Record) -> list[list[Variable]]:
+def _rounds_of_reductions(record: Record, crossing: Container[Variable]) -> list[list[Variable]]:
     """Each round's reductions need only the values of earlier rounds."""
     rounds: list[list[Variable]] = []
     depths: list[int] = []
     written_depth = 0  # a write may reach any variable through an alias, so all later ones count as depending on it
     for variable, step in enumerate(record.steps):
         depth = max([written_depth, *([] if isinstance(step, Input) else map(depths.__getitem__, step.variables()))])
-        if reduces(step):
+        if variable in crossing:
             rounds += [[]] if depth == len(rounds) else []
             rounds[depth].append(variable)
             depth += 1
@@ -36,7 +39,7 @@ def _combine(record: Record, variable: Variable, inputs: Sequence[Any], by_shard
     step = record.steps[variable]
     assert isinstance(step, Operation)
     if (name := step.entry.row.name) != "vector_norm":
-        combined: Tensor = getattr(by_shard, "sum" if name == "mean" else name)(0)
+        combined: Tensor = getattr(by_shard, "sum" if name in ("mean", "count_nonzero") else name)(0)
         return combined
     order = step.by_parameter()[1]
     if type(order) is int:
@@ -51,15 +54,17 @@ def _combine(record: Record, variable: Variable, inputs: Sequence[Any], by_shard
     return norms * largest
 
 
-def _layout(operands: Sequence[Any], tracked: Sequence[int]) -> dtensor.Layout | None:
-    """The mesh and placements that an item's tensors share; None if they are plain, or their shards do not line up."""
+def _layout(procedure: Procedure, operands: list[Any]) -> Any:
+    """The mesh and placements that an item's tensors share, or a `Sharding`; None if the item is not run on shards."""
     tensors = [each for each in operands if isinstance(each, Tensor)]
     arrays: list[Any] = [each for each in tensors if each.dim() > 0]
-    if not arrays or not all(type(each) is DTensor and each.shape == arrays[0].shape for each in arrays):
+    if not arrays or not all(type(each) is DTensor for each in arrays):
         return None
+    if any(getattr(operands[slot], "requires_grad", False) for slot in procedure.tracked):
+        return None
+    if procedure.needs_shapes or any(each.shape != arrays[0].shape for each in arrays):
+        return None if dtensor.is_left_out(arrays[0].device_mesh) else sharding_of(procedure.record, operands)
     cells = [each for each in tensors if isinstance(each, DTensor) and each.dim() == 0]
-    if any(getattr(operands[slot], "requires_grad", False) for slot in tracked):
-        return None
     if not all(placement.is_replicate() for each in cells for placement in each.placements):
         return None
     layouts = {(each.device_mesh, each.placements) for each in arrays}
@@ -67,15 +72,23 @@ def _layout(operands: Sequence[Any], tracked: Sequence[int]) -> dtensor.Layout |
     return None if layouts or any(placement.is_partial() for placement in placements) else (mesh, placements)
 
 
-def layout_of(procedure: Procedure, inputs: Sequence[Any], items: int) -> dtensor.Layout | None:
+def layout_of(procedure: Procedure, inputs: Sequence[Any], items: int) -> Any:
     """Splits the call if its items differ in that."""
-    layout: dtensor.Layout | None = agreed([_layout(of_item(inputs, item), procedure.tracked) for item in range(items)])
-    return layout
+    return agreed([_layout(procedure, of_item(inputs, item)) for item in range(items)])
 
 
-def _run_in_rounds(layout: dtensor.Layout, procedure: Procedure, shards: list[Any], items: int) -> Any:
+def _crossing(layout: Any, procedure: Procedure) -> dict[Variable, tuple[bool, ...]]:
+    """The reductions that need other ranks, and along which of the mesh's dimensions."""
+    if isinstance(layout, Sharding):
+        return dict(layout.crossing)
+    spans = tuple(not each.is_replicate() for each in layout[1])
+    steps = procedure.record.steps if procedure.reduces and any(spans) else ()
+    return {variable: spans for variable, step in enumerate(steps) if reduces(step)}
+
+
+def _run_in_rounds(layout: Any, procedure: Procedure, shards: list[Any], items: int) -> Any:
     """The results for local shards, with each reduction completed over the mesh; or the reason why nothing was done."""
-    mesh, placements = layout
+    mesh, crossing = layout[0], _crossing(layout, procedure)
     record, known = procedure.record, dict[Variable, int]()
 
     def run(results: Sequence[Variable], is_partial: bool) -> Any:
@@ -84,24 +97,24 @@ def _run_in_rounds(layout: dtensor.Layout, procedure: Procedure, shards: list[An
         variant = procedure_for(procedure.name, Record(steps, tuple(results)), names, form)
         return variant.call(shards, items, ANY_REASON, False)
 
-    for reductions in _rounds_of_reductions(record):
+    for reductions in _rounds_of_reductions(record, crossing):
         if isinstance(found := run(reductions, is_partial=True), str):
             return found
         for variable, values in zip(reductions, found, strict=True):
-            stacked = values if isinstance(values, Tensor) else torch.stack(values)
-            by_shard = dtensor.gathered(stacked, mesh, dtensor.replicated(placements))
+            flat = values if isinstance(values, Tensor) else torch.cat([each.reshape(-1) for each in values])
+            by_shard = dtensor.gathered(flat, mesh, tuple(not spans for spans in crossing[variable]))
             known[variable] = len(shards)
-            shards.append(_combine(record, variable, shards, by_shard).unbind())
+            whole = _combine(record, variable, shards, by_shard)
+            pieces = (
+                whole.unbind()
+                if flat is values
+                else map(Tensor.view_as, whole.split(list(map(Tensor.numel, values))), values)
+            )
+            shards.append(tuple(pieces))
     return run(record.results, is_partial=False)
 
 
-def _laid_out_like(param: Tensor, grad: Tensor) -> Tensor:
-    return grad if grad.stride() == param.stride() else torch.empty_like(param, dtype=grad.dtype).copy_(grad)
-
-
-def run_on_shards(
-    layout: dtensor.Layout, procedure: Procedure, inputs: list[Any], items: int, only_checks: bool
-) -> Any:
+def run_on_shards(layout: Any, procedure: Procedure, inputs: list[Any], items: int, only_checks: bool = False) -> Any:
     shards, is_step = list(map(shards_of, inputs)), procedure.form.is_step
     is_left_out = is_step and dtensor.is_left_out(layout[0])
     for slot, given in enumerate(inputs if is_left_out else ()):  # the counts advance, and shapes mean nothing
@@ -109,27 +122,36 @@ def run_on_shards(
             shards[slot] = tuple(each.new_empty(0) for each in shards[slot])
     if only_checks:
         return procedure.call(shards, items, 0, True)
-    if is_left_out or not procedure.reduces or all(dtensor.replicated(layout[1])):
+    if is_left_out or not _crossing(layout, procedure):
         results = procedure.call(shards, items, 0, False)
-    else:
-        if is_step and list(map(Tensor.stride, shards[0])) != list(map(Tensor.stride, shards[1])):
-            shards[1] = tuple(map(_laid_out_like, shards[0], shards[1]))
-        if isinstance(results := _run_in_rounds(layout, procedure, shards, items), str):
-            if is_step:
-                raise RuntimeError(f"{procedure.name}: a rule with reductions needs dense, plain shards ({results})")
-            return procedure.call(inputs, items, 0, False)
+    elif isinstance(results := _run_in_rounds(layout, procedure, shards, items), str):
+        if is_step:
+            raise RuntimeError(f"{procedure.name}: a rule with reductions needs plain shards ({results})")
+        return procedure.call(inputs, items, 0, False)
     for slot in procedure.written:
         if isinstance(of_item(inputs, 0)[slot], DTensor):
             torch.autograd.graph.increment_version(inputs[slot])
 
-    def wrapped(result: Tensor, item: int) -> DTensor:
-        like = next(each for each in of_item(inputs, item) if isinstance(each, DTensor) and each.dim() > 0)
-        return dtensor.sharded_like(result, like) if result.dim() else dtensor.replicated_like(result, like)
-
     first = next(each for each in of_item(inputs, 0) if isinstance(each, DTensor))
+    facts = Facts(list(procedure.record.steps), inputs)
+
+    def wrapped(index: int, item: int, result: Tensor) -> DTensor:
+        if not result.dim():
+            return dtensor.replicated_like(result, first)
+        if not isinstance(layout, Sharding):
+            return dtensor.sharded_like(
+                result, next(each for each in of_item(inputs, item) if isinstance(each, DTensor) and each.dim())
+            )
+        shapes = facts.shapes(procedure.record.results[index])
+        whole = torch.empty(shapes[item % len(shapes)], device="meta")
+        made: DTensor = dtensor_of(
+            result.contiguous(), layout.mesh, placements_for(layout.results[index], result.dim()), whole
+        )
+        return made
+
     return [
         dtensor.replicated_like(result, first)
         if isinstance(result, Tensor)
-        else list(map(wrapped, result, range(items)))
-        for result in results
+        else [wrapped(index, *each) for each in enumerate(result)]
+        for index, result in enumerate(results)
     ]

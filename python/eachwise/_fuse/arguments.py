@@ -4,13 +4,14 @@ import contextlib
 import enum
 import inspect
 import itertools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from .._binding import MOST_ITEMS
+from .._keyed import is_keyed
 from .._trace.parts import Arguments
 from .._trace.per_item import holds_tensors, plain_number
 
@@ -42,16 +43,16 @@ class Signature:
             parameters = inspect.signature(function).parameters.values()
             self.names.update(enumerate(each.name for each in parameters if each.kind < each.VAR_POSITIONAL))
 
-    def sort(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Arguments, int | None]:
-        """By position or keyword, with a tuple for each list; and the number of items, or None without lists."""
-        arguments: Arguments = dict(enumerate(args), **kwargs)
+    def sort(self, arguments: Arguments) -> tuple[Arguments, int | None, bool]:
+        """Makes a tuple of each list. Also gives the number of items or None, and whether a dict has tensors."""
         lists: dict[int, tuple[Any, ...]] = {}  # by the given object's id, since an iterator may be given twice
-        leader = None
+        leader, has_dicts = None, False
         for key, value in arguments.items():
             if type(value) in _AS_THEY_ARE:
                 continue
             if type(value) is Tensor or (type(value) is not list and not is_list(value)):
                 arguments[key] = plain_number(value) if type(value).__module__ == "numpy" else value
+                has_dicts = has_dicts or (type(value) is not Tensor and is_keyed(value))
                 continue
             if id(value) not in lists:
                 lists[id(value)] = self._listed(key, value)
@@ -62,7 +63,7 @@ class Signature:
                     f"{self.name}: {self.names[key]} has {len(listed)} items, but {self.names[leader]} has "
                     f"{len(arguments[leader])}; a list or tuple holds one tensor or one number for each item"
                 )
-        return arguments, None if leader is None else len(arguments[leader])
+        return arguments, None if leader is None else len(arguments[leader]), has_dicts
 
     def check_tensors(self, arguments: Arguments) -> None:
         """The binding does this faster, but only after the function has run."""

@@ -7,15 +7,16 @@ from torch import Tensor
 
 from .. import _binding
 from .._distributed import dtensor_class
+from .._keyed import Keyed, is_keyed
 from .._trace.parts import Arguments, Part, run_parts, trace_in_parts
-from .._trace.per_item import Numbers, agreed, of_item
+from .._trace.per_item import Numbers, agreed, of_item, tensors_in
 from .._trace.procedure import Form, procedure_for
 from .._trace.record import MOST_LISTS
 from .._trace.stand_in import stand_in_class
 from .._trace.trace import Trace
 from .._trace.watcher import Watcher
 from .arguments import Signature
-from .results import check_alike, joined, leaves, rebuilt
+from .results import joined, leaves, rebuilt, structure_of
 
 
 def _first_twins(columns: list[Any], items: int) -> Sequence[int]:
@@ -36,24 +37,55 @@ class Fused:
         self.name = self.signature.name
 
     def __call__(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        arguments, items = self.signature.sort(args, kwargs)
+        arguments, items, has_dicts = self.signature.sort(dict(enumerate(args), **kwargs))
+        return self._call_by_key(arguments, items) if has_dicts else self._run(self._parts(arguments, items), items)
+
+    def _call_by_key(self, arguments: Arguments, items: int | None) -> Any:
+        """A dict of tensors is a list, unless the function takes it apart. The first tensors say which to try."""
+        first = next(each for each in arguments.values() if is_keyed(each) or tensors_in(each))
+        errors = []
+        for as_lists in (True, False) if is_keyed(first) else (False, True):
+            try:
+                if not as_lists:
+                    keyed, count, parts = None, items, self._parts(arguments, items)
+                    break
+                with (keyed := Keyed(self.name, arguments, self.signature.names.__getitem__)):
+                    listed, count, _ = self.signature.sort(keyed.arguments)
+                    parts = self._parts(listed, count)
+                break
+            except Exception as error:
+                errors.append(error)
+        else:
+            raise errors[0]
+        if keyed is None:
+            return self._run(parts, count)
+        with keyed:
+            return self._run(parts, count, keyed.by_key)
+
+    def _parts(self, arguments: Arguments, items: int | None) -> list[Part]:
         try:
-            parts = trace_in_parts(self._trace, Watcher(arguments.values()), arguments, items or 1)
+            parts = trace_in_parts(self._trace, Watcher(arguments.values()), arguments, items or 1, structure_of)
         except Exception:
             self.signature.check_tensors(arguments)
             raise
-        if len(parts) > 1:
-            check_alike(self.name, parts)
+        if len(parts) > 1 and len(set(map(structure_of, parts))) > 1:
+            raise TypeError(
+                f"{self.name}: the result's structure differs between items: return the same fields for all of them"
+            )
+        return parts
+
+    def _run(self, parts: list[Part], items: int | None, finish: Callable[[Any], Any] = lambda each: each) -> Any:
         results = run_parts(parts)
         if parts[0].returned is None or _binding.load().is_explaining():
             return None
         if items is None:
             return rebuilt(parts[0].returned, (result[0] for result in results[0]))
         columns = enumerate(zip(*results, strict=True))
-        return rebuilt(parts[0].returned, (joined(parts, index, column) for index, column in columns))
+        return rebuilt(parts[0].returned, (finish(joined(parts, index, column)) for index, column in columns))
 
     def _trace(self, watcher: Watcher, arguments: Arguments, items: Sequence[int]) -> Part:
         trace = Trace(stand_in_class(), watcher, len(items))
+        trace.facts.positions = items
         given, keys, columns = dict(arguments), [], []
         for key, value in arguments.items():
             if isinstance(value[0] if type(value) is tuple else value, Tensor):

@@ -31,10 +31,8 @@ def rebuilt(returned: Any, results: Iterator[Any]) -> Any:
     return None
 
 
-def check_alike(name: str, parts: Sequence[Part]) -> None:
-    structures = [rebuilt(part.returned, iter(range(len(part.procedure.reduced)))) for part in parts]
-    if any(structure != structures[0] for structure in structures):
-        raise TypeError(f"{name}: the result's structure differs between items: return the same fields for all of them")
+def structure_of(part: Part) -> str:
+    return repr(rebuilt(part.returned, iter(range(len(part.procedure.reduced)))))
 
 
 def _is_reduction(part: Part, index: int, result: Any) -> bool:

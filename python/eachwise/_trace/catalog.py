@@ -16,12 +16,16 @@ SYNONYMS = {
     "acos": "arccos",
     "asin": "arcsin",
     "atan": "arctan",
+    "atan2": "arctan2",
+    "bitwise_left_shift": "__lshift__",
+    "bitwise_right_shift": "__rshift__",
     "bitwise_and": "__and__",
     "bitwise_or": "__or__",
     "bitwise_xor": "__xor__",
     "clamp": "clip",
     "div": "divide true_divide",
     "eq": "__eq__",
+    "floor_divide": "__floordiv__",
     "ge": "greater_equal",
     "gt": "greater",
     "le": "less_equal",
@@ -31,6 +35,7 @@ SYNONYMS = {
     "ne": "not_equal",
     "neg": "negative",
     "pow": "__pow__",
+    "remainder": "__mod__",
     "sigmoid": "expit",
     "sub": "subtract",
     "to": "type type_as float double half bfloat16 bool int long short char byte",
@@ -44,16 +49,54 @@ def rdiv(input: Tensor, other: Any) -> Tensor:
     return result
 
 
-def mean(input: Tensor, count: int, dtype: torch.dtype | None = None) -> Tensor:
-    """The engine's formula needs the number of elements as an operand."""
-    return input.mean(dtype=dtype)
+def mean(
+    input: Tensor, dim: Any, keepdim: bool, dtype: Any = None, correction: Any = None, count: Any = None
+) -> Tensor:
+    """With a correction, it divides by so much less than the number of elements."""
+    result = input.mean(dim, keepdim, dtype=dtype)
+    if correction is None:
+        return result
+    return input.sum(dim, keepdim) / max(input.numel() // max(result.numel(), 1) - correction, 0)
 
 
 def data(input: Tensor) -> Tensor:
     return input.data
 
 
+def _field(name: str, field: int) -> Callable[..., Any]:
+    return lambda input, dim, keepdim: getattr(input, name)(dim, keepdim)[field]
+
+
+WITH_PLACES = {name: (_field(name, 0), _field(name, 1)) for name in ("max", "min")}
+"""The values and the indices of these reductions along a dimension."""
+
+_FORMATS = {0: torch.contiguous_format, 4: torch.channels_last, 5: torch.channels_last_3d}
+
+VIEWS: dict[str, Callable[..., Any]] = {
+    **{
+        name: lambda x, numbers, name=name: getattr(x, name)(numbers)
+        for name in ("view", "reshape", "expand", "permute")
+    },
+    **{
+        name: lambda x, numbers, name=name: getattr(x, name)(*numbers)
+        for name in ("flatten", "transpose", "unsqueeze", "select")
+    },
+    "unflatten": lambda x, numbers: x.unflatten(numbers[0], numbers[1:]),
+    "squeeze": lambda x, numbers: x.squeeze() if numbers is None else x.squeeze(numbers),
+    "slice": lambda x, numbers: torch.ops.aten.slice(x, *numbers),
+    "contiguous": lambda x, numbers: x.contiguous(memory_format=_FORMATS[numbers[0]]),
+    "cat": lambda *tensors, integers: torch.cat(tensors, *integers),
+    "view_dtype": lambda x, dtype: x.view(dtype),
+}
+"""By row: what PyTorch does for it."""
+
 _OWN: dict[Callable[..., Any], str] = {
+    **{function: name for name, function in VIEWS.items()},
+    **{
+        each: prefix + name
+        for name, both in WITH_PLACES.items()
+        for prefix, each in zip(("a", "arg"), both, strict=True)
+    },
     rdiv: "rdiv",
     mean: "mean",
     data: "detach",
@@ -64,7 +107,7 @@ _OWN: dict[Callable[..., Any], str] = {
 
 
 def _entry(function: Callable[..., Any], row: Row, in_place: bool = False) -> Entry:
-    is_regular = not row.traits & (trait.reduces | trait.rounds) and row.name != "where"
+    is_regular = not row.traits & trait.rounds and row.name not in ("where", "softmax", "log_softmax")
     autocasts = bool(row.traits & (trait.autocasts | trait.autocast_promotes))
     return Entry(function, row, in_place, min(len(row.parameters), 3) * is_regular, autocasts)
 
@@ -73,7 +116,11 @@ def _entry(function: Callable[..., Any], row: Row, in_place: bool = False) -> En
 def entries() -> dict[Callable[..., Any], Entry]:
     found = {function: _entry(function, rows()[name]) for function, name in _OWN.items()}
     for row in rows().values():
-        spellings = [] if row.name == "mean" or row.name[0] == "_" else [row.name, *SYNONYMS.get(row.name, "").split()]
+        spellings = (
+            []
+            if row.name in ("mean", *VIEWS) or row.name[0] == "_"
+            else [row.name, *SYNONYMS.get(row.name, "").split()]
+        )
         for name, in_place in [*((each, False) for each in spellings), *((each + "_", True) for each in spellings)]:
             for owner in (Tensor, torch, torch.nn.functional, torch.special):
                 if callable(function := getattr(owner, name, None)):

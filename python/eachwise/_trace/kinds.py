@@ -5,18 +5,23 @@ That gives a step's dtype, its errors, and whether it returns its own argument, 
 
 import functools
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from .. import _compat
-from .record import AUTOCAST, NUMBER_DTYPES, Fixed, Input, Operation, Record, Variable
+from .record import AUTOCAST, NUMBER_DTYPES, Fixed, Input, Operation, Record, Variable, needs_shapes, reduces_whole
 from .table import rows, trait
 
 Kind = Any
-"""A tensor as (dtype, whether it has dimensions); a number as a `Fixed` like it; an option as it is."""
+"""A tensor as (dtype, whether it has dimensions); a number as a `Fixed` like it; an option as it is; and a list of
+integers as `...`."""
+
+_FLOAT8 = (torch.float8_e4m3fn, torch.float8_e5m2)
+# These take no 0-d tensors, which the engine checks. Each has the integers that suit the samples.
+_OF_VECTORS = {"cat": (0,), "dot": (), "layer_norm": (2,), "rms_norm": (2,)}
 
 
 class Outcome(NamedTuple):
@@ -64,7 +69,10 @@ def _promoted(step: Operation, samples: Mapping[int, Any]) -> torch.dtype:
 def _try(step: Operation, kinds: tuple[Kind, ...], default_dtype: torch.dtype) -> Outcome:
     """The step's variables count from 0, in the order of `kinds`."""
     with _compat.unobserved(), warnings.catch_warnings(action="ignore"):
-        samples = dict(enumerate(map(_sample, kinds)))
+        integers = _OF_VECTORS.get(step.entry.row.name, 0)
+        if integers != 0:
+            kinds = tuple((kind[0], True) if type(kind) is tuple else kind for kind in kinds)
+        samples = {at: integers if kind is ... else _sample(kind) for at, kind in enumerate(kinds)}
         result = step.run(samples, lambda _: True)
         if step.entry.in_place or step.entry.row.traits & trait.compares:
             common = _promoted(step, samples)
@@ -76,7 +84,14 @@ def _try(step: Operation, kinds: tuple[Kind, ...], default_dtype: torch.dtype) -
 
 
 def outcome_of(step: Operation, kinds: Sequence[Kind], on_gpu: bool) -> Outcome:
-    """`kinds` has one for each earlier variable. Raises what PyTorch would."""
+    """`kinds` has one for each earlier variable. Raises what PyTorch would.
+
+    Whether the result of a step with shapes has dimensions is left to the caller.
+    """
+    if step.entry.row.traits & trait.aliases:
+        dtype, has_dimensions = kinds[step.args[0]]
+        dtype = step.args[1] if step.entry.row.name == "view_dtype" else dtype
+        return Outcome((dtype, has_dimensions), dtype, False)
     if step.entry.row.traits & trait.stands_alone:
         return Outcome(kinds[0], kinds[0][0], False)
     numbered: dict[Variable, int] = {}
@@ -103,9 +118,10 @@ def _typed_argument(arg: Any, words: list[str], positions: Sequence[int]) -> Any
 
 
 def typed_steps(
-    record: Record, inputs: Sequence[Kind], on_gpu: bool, known: Mapping[Variable, int]
+    record: Record, inputs: Sequence[Kind], on_gpu: bool, known: Mapping[Variable, int], zero_dims: Container[int]
 ) -> tuple[list[TypedStep], list[int]]:
-    """The steps and the results, with one variable for all aliases. `known` has the inputs that replace some steps."""
+    """The steps and the results, with one variable for all aliases. `known` has the inputs that replace some steps,
+    and `zero_dims` the positions of those with shapes that give a 0-d tensor."""
     typed: list[TypedStep] = []
     kinds: list[Kind] = []
     positions: list[int] = []  # of the record's variables among the engine's
@@ -115,8 +131,14 @@ def typed_steps(
             positions.append(next(slots))
             kinds.append(inputs[positions[-1]])
             continue
-        kind, common, is_alias = outcome_of(step, kinds, on_gpu)
         row, written = step.entry.row, step.target()
+        if not row.traits & trait.moves and any(
+            type(kinds[each]) is tuple and kinds[each][0] in _FLOAT8 for each in step.variables()
+        ):
+            raise Unsupported
+        kind, common, is_alias = outcome_of(step, kinds, on_gpu)
+        if needs_shapes(step) and not reduces_whole(step):
+            kind = kind[0], inputs[known[variable]][1] if variable in known else len(typed) not in zero_dims
         given = zip(step.by_parameter(), row.parameters, strict=True)
         arguments = [_typed_argument(arg, parameter.words, positions) for arg, parameter in given]
         if variable in known:

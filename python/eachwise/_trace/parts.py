@@ -4,10 +4,14 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from torch import Size, Tensor
+
 from .. import _binding
 from .._distributed import shards_of
-from .per_item import Disagreement, of_items
+from .per_item import Disagreement, of_item, of_items
 from .procedure import Procedure
+from .record import Input
+from .table import trait
 from .watcher import OneByOne, Watcher
 
 Arguments = dict[Any, Any]
@@ -26,8 +30,13 @@ class Part(NamedTuple):
 Tracer = Callable[[Watcher, Arguments, Sequence[int]], Part]
 
 
-def trace_in_parts(trace: Tracer, watcher: Watcher, arguments: Arguments, items: int) -> list[Part]:
-    """The parts in an order that gives the loop's result. None has run, so a refusal changes no item."""
+def trace_in_parts(
+    trace: Tracer, watcher: Watcher, arguments: Arguments, items: int, structure: Callable[[Part], Any] | None = None
+) -> list[Part]:
+    """The parts in an order that gives the loop's result. None has run, so a refusal changes no item.
+
+    With `structure`, parts that agree in that and have made the same record are joined again.
+    """
     parts: list[Part] = []
     pending: list[tuple[Arguments, Sequence[int]]] = [(arguments, range(items))]
     watcher.is_one_by_one = items == 1
@@ -50,9 +59,48 @@ def trace_in_parts(trace: Tracer, watcher: Watcher, arguments: Arguments, items:
             )
     if watcher.read:
         watcher.check_reads([part.inputs[slot] for part in parts for slot in part.procedure.written])
+    if len(parts) > 1 and structure is not None:
+        alike = {}
+        for index, part in enumerate(parts):
+            alike.setdefault((part.procedure, part.layout, structure(part), *_forms_of(part)), []).append(index)
+        parts = [_joined([parts[index] for index in indices]) for indices in alike.values()]
     if len(parts) > 1 and _order_matters(parts):
         return sorted((run for part in parts for run in _stretches(part)), key=lambda run: run.items[0])
     return parts
+
+
+def _forms_of(part: Part) -> Iterator[Any]:
+    """For each input, what parts must agree in to share a column."""
+    steps = (step for step in part.procedure.record.steps if isinstance(step, Input))
+    for step, first in zip(steps, of_item(part.inputs, 0), strict=True):
+        traits = 0 if step.parameter is None else step.parameter.traits
+        if isinstance(first, Tensor) or traits & trait.takes_integers:
+            yield Tensor
+        else:  # a norm's order is one for a launch
+            yield repr(first) if traits & trait.read_on_host else type(first)
+
+
+def _joined(parts: Sequence[Part]) -> Part:
+    if len(parts) == 1:
+        return parts[0]
+    items = [item for part in parts for item in part.items]
+    order = sorted(range(len(items)), key=items.__getitem__)
+    inputs = []
+    for columns in zip(*(part.inputs for part in parts), strict=True):
+        is_one = all(
+            each is columns[0]
+            or (type(each) is not tuple and not isinstance(each, Tensor) and repr(each) == repr(columns[0]))
+            for each in columns
+        )
+        each = [
+            value
+            for part, column in zip(parts, columns, strict=True)
+            for value in (column if type(column) is tuple else [column] * len(part.items))
+        ]
+        if Size in map(type, each):  # a function that takes several dimensions takes one in a list too
+            each = [Size([value]) if type(value) is int else value for value in each]
+        inputs.append(columns[0] if is_one and type(columns[0]) is not tuple else tuple(map(each.__getitem__, order)))
+    return parts[0]._replace(items=sorted(items), inputs=inputs)
 
 
 def _stretches(part: Part) -> Iterator[Part]:
@@ -81,7 +129,8 @@ def _run(part: Part, declines_for: int, only_checks: bool) -> Any:
 
 def run_parts(parts: Sequence[Part], declines_for: int = 0) -> list[Any]:
     """Each part's results; or none if one is declined. All are checked before the first runs."""
-    results, part = [], parts[0]
+    results: list[Any] = []
+    part = parts[0]
     try:
         for part in parts[1:]:
             if type(_run(part, declines_for, True)) is str:

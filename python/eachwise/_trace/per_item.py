@@ -2,9 +2,10 @@
 
 import itertools
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NoReturn
 
+import torch
 from torch import Tensor
 
 from .refusal import Untraceable, refuse
@@ -84,6 +85,9 @@ class Numbers:
     def __format__(self, specification: str) -> str:
         return format(self.one(), specification)
 
+    def __repr__(self) -> str:
+        return repr(self.one())
+
     def __len__(self) -> NoReturn:
         raise Untraceable("a list of numbers as a sequence", "it holds one number for each item, which float() gives")
 
@@ -124,6 +128,67 @@ class Numbers:
 
     def __round__(self, digits: int | None = None) -> "Numbers":
         return Numbers([round(value, digits) for value in self.values])
+
+
+def one_or_each(values: Sequence[Any]) -> Any:
+    return values[0] if values.count(values[0]) == len(values) else Numbers(values)
+
+
+class Shapes:
+    """A `torch.Size` for each item, so that passing `x.shape` on does not split a call."""
+
+    __slots__ = ("values",)
+    __class__ = property(lambda _: torch.Size)  # for isinstance
+
+    def __init__(self, values: Sequence[torch.Size]) -> None:
+        self.values = values
+
+    def numel(self) -> Any:
+        return one_or_each(list(map(torch.Size.numel, self.values)))
+
+    def __len__(self) -> int:
+        return int(agreed(list(map(len, self.values))))
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __getitem__(self, index: Any) -> Any:
+        parts = list(map(operator.itemgetter(index), self.values))
+        return one_or_each(parts) if type(index) is not slice else shape_or_shapes(parts)
+
+    def __add__(self, other: Any) -> Any:
+        return Shapes(list(map(operator.add, self.values, integers_by_item(other, len(self.values)))))
+
+    def __radd__(self, other: Any) -> Any:
+        return Shapes(list(map(operator.add, integers_by_item(other, len(self.values)), self.values)))
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, tuple):
+            return False
+        return bool(agreed(list(map(operator.eq, self.values, integers_by_item(other, len(self.values))))))
+
+    def __hash__(self) -> int:
+        return hash(agreed(self.values))
+
+    def __repr__(self) -> str:
+        return repr(agreed(self.values))
+
+
+def shape_or_shapes(values: Sequence[torch.Size]) -> Any:
+    return values[0] if values.count(values[0]) == len(values) else Shapes(values)
+
+
+def integers_by_item(given: Any, items: int) -> list[torch.Size]:
+    """Of an integer or a sequence of them, any of which may differ between the items."""
+    if type(given) is Shapes:
+        return list(given.values) * (items // len(given.values))
+    given = given if isinstance(given, (tuple, list)) else [given]
+    if any(isinstance(each, (Tensor, float)) or type(each) is bool for each in given if type(each) is not int):
+        refuse("a size or a dimension that is not an int", "pass ints")
+    if Numbers not in map(type, given):
+        return [torch.Size(given)] * items
+    columns = [each.values if type(each) is Numbers else itertools.repeat(each) for each in given]
+    return list(map(torch.Size, zip(*columns, strict=False)))
 
 
 def _binary(function: Callable[[Any, Any], Any], reflected: bool) -> Callable[[Numbers, Any], Any]:

@@ -1,23 +1,33 @@
 """A record as something that the binding can call on lists."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 import torch
 from torch import Tensor
 
-from .. import _binding
+from .. import _binding, _compat
 from .catalog import data
 from .kinds import Unsupported, typed_steps
-from .record import GRAD_ON, NUMBER_DTYPES, Fixed, Input, Record, Variable, reduces
+from .record import GRAD_ON, NUMBER_DTYPES, Fixed, Input, Record, Variable, needs_shapes, reduces, reduces_whole
 from .table import Parameter, trait
 
-ANY_REASON = 0xFFFFFFFF
+ANY_REASON = ~0b10 & 0xFFFFFFFF
 """For a call that is to do nothing, rather than hand an item to PyTorch."""
+
+UNLESS_DENSE = 0xFFFFFFFF
+"""The same, and also rather than take items whose tensors differ in shape or strides."""
 
 # How PyTorch's CPU ops refuse what its GPU ops take.
 _ONLY_ON_A_GPU = ("ComplexHalf", "\"abs_cpu\" not implemented for 'Bool'")
+
+
+@functools.cache
+def _saturates() -> bool:
+    """Whether this torch turns what is too large for float8_e4m3fn into its largest value, and not into NaN."""
+    with _compat.unobserved():
+        return not torch.tensor(1e3, device="cpu").to(torch.float8_e4m3fn).float().isnan()
 
 
 class Form(NamedTuple):
@@ -45,7 +55,9 @@ class Script:
             raise error
         raise type(error)(f"{self.name}: {self.place(item, inputs)}: {error}") from None
 
-    def typed(self, item: int, inputs: list[Any], on_gpu: bool) -> tuple[Any, ...] | None:
+    def typed(
+        self, item: int, inputs: list[Any], on_gpu: bool, zero_dims: Container[int] | None
+    ) -> tuple[Any, ...] | None:
         kinds = [Fixed(repr(each), type(each)) if type(each) in NUMBER_DTYPES else each for each in inputs]
         form = self.form
         for slot, traits in enumerate(self.traits if form.count_at else ()):
@@ -55,14 +67,16 @@ class Script:
             ):
                 return None
         try:
-            steps, results = typed_steps(self.record, kinds, on_gpu, dict(form.known))
+            steps, results = typed_steps(self.record, kinds, on_gpu, dict(form.known), zero_dims or ())
         except Unsupported:
             return None
         except Exception as error:
             if isinstance(error, NotImplementedError) and any(words in str(error) for words in _ONLY_ON_A_GPU):
                 return None
+            if zero_dims is None and any(map(needs_shapes, self.record.steps)):  # the guess may be at fault
+                return self.typed(item, inputs, on_gpu, range(len(self.record.steps)))
             self._raise(error, item, inputs)
-        return steps, results, form.packed, form.is_partial or bool(form.known), form.is_partial
+        return steps, results, form.packed, form.is_partial or bool(form.known), form.is_partial, _saturates()
 
     def replay(self, item: int, inputs: list[Any]) -> list[Tensor]:
         try:
@@ -111,13 +125,23 @@ def _input_traits(record: Record, form: Form) -> list[int]:
             inherited = 0 if step.parameter is None else step.parameter.traits
             graded = trait.is_graded if inherited & trait.must_fit else 0
             slots[variable], aliases[variable] = len(traits), (len(traits), True)
-            traits.append(anything | step.traits | inherited & trait.read_on_host | graded | trait.keeps_version)
+            traits.append(
+                anything
+                | step.traits
+                | inherited & (trait.read_on_host | trait.takes_integers)
+                | graded
+                | trait.keeps_version
+            )
             continue
         name = step.entry.row.name
         if step.mode & GRAD_ON and name != "detach":
             tracked.update(step.variables())
         # A cast to the dtype that a tensor already has gives the tensor itself.
-        if name in ("to", "detach") and step.args and step.args[0] in aliases:
+        if (
+            (name in ("to", "detach") or step.entry.row.traits & trait.aliases)
+            and step.args
+            and step.args[0] in aliases
+        ):
             slot, has_counter = aliases[step.args[0]]
             aliases[variable] = slot, has_counter and step.entry.function is not data
         if (target := step.target()) in aliases and not form.is_partial:
@@ -136,22 +160,25 @@ class Procedure:
         traits = _input_traits(record, form)
         self.written = [slot for slot, each in enumerate(traits) if each & trait.is_written]
         self.tracked = [slot for slot, each in enumerate(traits) if each & trait.is_tracked]
-        self.reduces = any(map(reduces, record.steps))
+        self.needs_shapes = any(map(needs_shapes, record.steps))
+        self.reduces = self.needs_shapes or any(map(reduces, record.steps))
 
         # Whether each variable has a reduction behind it, and whether it has elements that came past none.
         reduced: list[bool] = []
         spread: list[bool] = []
         for step in record.steps:
             sources = [] if isinstance(step, Input) else step.variables()
-            reduced.append(reduces(step) or any(reduced[each] for each in sources))
+            reduced.append(reduces_whole(step) or any(reduced[each] for each in sources))
             has_elements = step.has_elements if isinstance(step, Input) else any(spread[each] for each in sources)
-            spread.append(has_elements and not reduces(step))
+            spread.append((has_elements or needs_shapes(step)) and not reduces_whole(step))
         self.reduced = [reduced[result] for result in record.results]
         self.spread = [spread[result] for result in record.results]
 
         parameters = [step.parameter for step in record.steps if isinstance(step, Input)]
         stacks = sum(is_reduced << index for index, is_reduced in enumerate(self.reduced))
-        bound = bind(Script(name, record, traits, form), names, parameters, stacks, 0, True, not form.is_step)
+        bound = bind(
+            Script(name, record, traits, form), names, parameters, stacks, 0, True, not form.is_step, self.needs_shapes
+        )
         self.call: Callable[[list[Any], int, int, bool], Any] = bound.call
 
 

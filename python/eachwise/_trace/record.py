@@ -12,6 +12,7 @@ from .table import Parameter, Row, trait
 
 MOST_LISTS = 32
 MOST_STEPS = 10_000
+MOST_VIEWS = 256  # with the reductions that name dimensions
 MOST_INPUTS = 160  # numbers beyond these are compiled in, since each takes a register
 
 NUMBER_DTYPES = {bool: torch.bool, int: torch.int64, float: torch.float64, complex: torch.complex128}
@@ -122,3 +123,23 @@ def _in_float(values: Iterable[Any], is_on_gpu: Callable[[Tensor], bool]) -> lis
 
 def reduces(step: Step) -> bool:
     return isinstance(step, Operation) and bool(step.entry.row.traits & trait.reduces)
+
+
+def shaping_arguments(step: Operation) -> tuple[Variable | None, bool]:
+    """The variable that has a step's dimensions or sizes, and whether it keeps what it reduces."""
+    if not step.entry.row.traits & (trait.reduces | trait.needs_shapes):
+        return None, False
+    given = list(zip(step.entry.row.parameters, step.by_parameter(), strict=True))
+    integers = next((arg for parameter, arg in given if parameter.traits & trait.takes_integers), None)
+    return integers, any("keepdim" in parameter.keywords and arg is not None and arg.value for parameter, arg in given)
+
+
+def needs_shapes(step: Step) -> bool:
+    if not isinstance(step, Operation):
+        return False
+    return bool(step.entry.row.traits & trait.needs_shapes) or shaping_arguments(step) != (None, False)
+
+
+def reduces_whole(step: Step) -> bool:
+    """To a 0-d tensor, whatever the shapes."""
+    return isinstance(step, Operation) and reduces(step) and shaping_arguments(step) == (None, False)

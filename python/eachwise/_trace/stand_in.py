@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from .. import _compat
-from . import catalog
-from .per_item import agreed, tensors_in
+from . import catalog, composites, views
+from .per_item import agreed, one_or_each, shape_or_shapes, tensors_in
 from .questions import per_item
 from .record import Operation, Variable
 from .refusal import Untraceable, refuse, refuse_function
@@ -51,10 +51,12 @@ class StandIn(Tensor, metaclass=_StandInType):
             return args[0]._trace.record(function, args, None)
         name = getattr(function.__self__ if function.__name__ in ("__get__", "__set__") else function, "__name__")  # type: ignore[attr-defined]  # noqa: B009
         first = next((arg for arg in (*args, *(kwargs or {}).values()) if type(arg) is StandIn), None)
-        if first is None:
-            refuse(f"`{name}`", "it takes a list, and is not elementwise; call it outside the function")
         if function in _REWRITTEN:
             return _REWRITTEN[function](*args, **(kwargs or {}))
+        if first is None:
+            refuse(f"`{name}`", "it takes a list, and is not elementwise; call it outside the function")
+        if function is Tensor.__setitem__:
+            return StandIn.__setitem__(first._trace._target(args[0]), *args[1:])
         if function not in catalog.entries():
             refuse_function(name)
         if kwargs and kwargs.get("inplace"):
@@ -140,10 +142,30 @@ class StandIn(Tensor, metaclass=_StandInType):
     def __repr__(self, **_: Any) -> str:  # type: ignore[override]
         return "<a stand-in for each item's tensor>"
 
-    def size(self, dim: int | None = None) -> Any:
-        self._trace.gave_shape = True
-        shape = agreed(self._trace.facts.shapes(self._variable))
-        return shape if dim is None else shape[dim]
+    def _shapes(self) -> list[torch.Size]:
+        return self._trace.facts.shapes(self._variable)
+
+    def size(self, dim: int | None = None) -> Any:  # type: ignore[override]
+        trace, shapes = self._trace, self._shapes()
+        trace.gave_shape = True
+        if not trace.ragged and shapes.count(shapes[0]) != len(shapes):
+            trace.ragged = shapes
+        if dim is None:
+            return shape_or_shapes(shapes)
+        if not -min(map(len, shapes)) <= dim < min(map(len, shapes)):
+            row = next(row for row, shape in enumerate(shapes) if not -len(shape) <= dim < len(shape))
+            place = f"item {trace.facts.positions[row]}"
+            raise IndexError(f"{place}: dimension {dim} is out of range for the shape {tuple(shapes[row])}")
+        return one_or_each([shape[dim] for shape in shapes])
+
+    def clone(self, *, memory_format: Any = torch.preserve_format) -> Any:
+        copy = self._call(Tensor.clone, (self,))
+        return copy if memory_format is torch.preserve_format else copy.contiguous(memory_format)
+
+    def is_contiguous(self, **kwargs: Any) -> Any:
+        if not (tensors := self._own_tensors()):
+            refuse("`is_contiguous` of an intermediate result", "call `contiguous`, which costs nothing here")
+        return agreed([each.is_contiguous(**kwargs) for each in tensors])
 
     def dim(self) -> Any:
         return self._trace.facts.measure(self._variable, Tensor.dim, len)
@@ -167,62 +189,33 @@ class StandIn(Tensor, metaclass=_StandInType):
     def conj(self) -> Any:
         return refuse_function("conj") if self.is_complex() else self
 
-    def mean(self, *args: Any, **kwargs: Any) -> Any:
-        return self._call(catalog.mean, (self, self._trace.facts.elements_an_item(), *args), kwargs)
-
-    def var(self, dim: Any = None, unbiased: bool = True, *, correction: float | None = None) -> Any:  # type: ignore[override]
-        return _spread(self, lambda variance: variance, dim, unbiased, correction)
-
-    def std(self, dim: Any = None, unbiased: bool = True, *, correction: float | None = None) -> Any:  # type: ignore[override]
-        return _spread(self, torch.sqrt, dim, unbiased, correction)
-
     def item(self) -> NoReturn:
         refuse("reading a tensor's value in Python", "keep it a tensor, or return it and read it after the call")
 
-    def __getitem__(self, *_: Any) -> NoReturn:
-        refuse("indexing", "use torch.where or masked_fill_ for a mask, and slice the tensors before the call")
+    def __getitem__(self, index: Any) -> Any:
+        found = views.getitem(self, index)
+        self._trace.indexed = self._variable, index, found._variable
+        return found
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        is_tensor = isinstance(value, Tensor)
-        if index is Ellipsis or (type(index) is slice and index == slice(None)):
-            self._call(Tensor.copy_ if is_tensor else Tensor.fill_, (self, value))
-        elif (
-            type(index) is StandIn
-            and not is_tensor
-            and self._trace.facts.have_one_shape(self._variable, index._variable)
-        ):
+        trace, is_tensor = self._trace, isinstance(value, Tensor)
+        if type(index) is StandIn and not is_tensor and trace.facts.have_one_shape(self._variable, index._variable):
             self._call(Tensor.masked_fill_, (self, index, value))
-        else:
-            self.__getitem__()
-
-
-def _extreme(of_all: Callable[..., Any], of_two: Callable[..., Any]) -> Callable[..., Any]:
-    def extreme(*args: Any, **kwargs: Any) -> Any:
-        is_binary = "other" in kwargs or (len(args) == 2 and isinstance(args[1], Tensor))
-        return (of_two if is_binary else of_all)(*args, **kwargs)
-
-    return extreme
-
-
-def _spread(x: Any, finish: Callable[[Any], Any], dim: Any, unbiased: bool, correction: float | None) -> Any:
-    """Takes two passes, since the mean of the squares would cancel."""
-    if dim is not None:
-        refuse("`var` or `std` with a positional argument or `dim`", "reduce over the whole tensor")
-    dtype, freedom = x.dtype, x.numel() - (unbiased if correction is None else correction)
-    wide = x.float() if dtype in (torch.float16, torch.bfloat16) else x
-    result = finish((wide - wide.mean()).abs().square().sum() / (freedom * (freedom > 0)))
-    return result.to(dtype.to_real())
-
-
-def _linalg_norm(input: Any, ord: Any = None, *args: Any, **kwargs: Any) -> Any:
-    if ord is not None:
-        refuse("`linalg.norm` with an order", "that of a matrix is not elementwise; call linalg.vector_norm")
-    return torch.linalg.vector_norm(input, 2, *args, **kwargs)
+            return
+        # `x[i] += y` ends by assigning the view that it has written to.
+        last = trace.indexed
+        if not (
+            last
+            and type(value) is StandIn
+            and last[1] is index
+            and (last[0], last[2]) == (self._variable, value._variable)
+        ):
+            self._call(Tensor.copy_ if is_tensor else Tensor.fill_, (views.getitem(self, index), value))
 
 
 def _unknown_number(self: StandIn) -> NoReturn:
     """Python, NumPy and PyTorch all try these to see what an object is, so the refusal may be caught."""
-    raise Untraceable("a tensor as an index or a sequence", "slice the tensors before the call")
+    raise Untraceable("a tensor as an index or a sequence", "call `size`, `unbind` or `select`")
 
 
 def _method(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -230,16 +223,30 @@ def _method(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 _REWRITTEN: dict[Callable[..., Any], Callable[..., Any]] = {
-    torch.max: _extreme(torch.amax, torch.maximum),
-    torch.min: _extreme(torch.amin, torch.minimum),
-    torch.linalg.norm: _linalg_norm,
+    **composites.FUNCTIONS,
+    **views.FUNCTIONS,
+    **{
+        getattr(torch, name): each
+        for name, each in (composites.METHODS | views.METHODS).items()
+        if hasattr(torch, name)
+    },
+    Tensor.__getitem__: views.getitem,
+    Tensor.__rsub__: torch.rsub,
+    Tensor.__rdiv__: lambda self, other: other / self,
+    Tensor.__rpow__: lambda self, other: other**self,
+    Tensor.__rmod__: lambda self, other: other % self,
     torch.conj: StandIn.conj,
-    torch.var: StandIn.var,
-    torch.std: StandIn.std,
-    torch.mean: lambda input, *args, **kwargs: input.mean(*args, **kwargs),
     torch.numel: StandIn.numel,
     torch.is_floating_point: lambda input: input.dtype.is_floating_point,
     torch.is_complex: lambda input: input.dtype.is_complex,
+}
+
+_REFLECTED = {
+    "pow": "pow",
+    "mod": "remainder",
+    "floordiv": "floor_divide",
+    "lshift": "bitwise_left_shift",
+    "rshift": "bitwise_right_shift",
 }
 
 _MEMBERS: dict[str, Any] = {
@@ -251,7 +258,10 @@ _MEMBERS: dict[str, Any] = {
     "ndimension": StandIn.dim,
     "nelement": StandIn.numel,
     "element_size": lambda self: self.dtype.itemsize,
-    **{name: _REWRITTEN[getattr(torch, name)] for name in ("max", "min", "is_floating_point", "is_complex")},
+    **composites.METHODS,
+    **views.METHODS,
+    **{name: property(each) for name, each in views.PROPERTIES.items()},
+    **{name: _REWRITTEN[getattr(torch, name)] for name in ("is_floating_point", "is_complex")},
     **{f"is_{name}": property(lambda self, name=name: self.device.type == name) for name in ("cpu", "cuda", "meta")},  # type: ignore[misc]
     **{name: functools.partialmethod(StandIn.to, name) for name in ("cpu", "cuda")},
     **{
@@ -267,7 +277,10 @@ _MEMBERS: dict[str, Any] = {
     "where": lambda self, condition, other: torch.where(condition, self, other),
     "__format__": lambda self, specification: self.item() if specification else repr(self),
     "__pos__": lambda self: self,
-    "__rpow__": lambda self, base: self._call(torch.pow, (base, self)),
+    **{
+        f"__r{spelling}__": lambda self, other, name=name: self._call(getattr(torch, name), (other, self))
+        for spelling, name in _REFLECTED.items()
+    },
     "__rsub__": _method(torch.rsub),
     "__rtruediv__": _method(catalog.rdiv),
 }
@@ -278,7 +291,7 @@ def stand_in_class() -> type[StandIn]:
     """With its methods, which come from the table. They save the way through `__torch_function__`."""
     traced = [name for name in dir(Tensor) if name[0] != "_" and callable(getattr(Tensor, name))]
     methods = {name: _method(getattr(Tensor, name)) for name in traced if getattr(Tensor, name) in catalog.entries()}
-    arithmetic = {"add": "add", "sub": "sub", "mul": "mul", "truediv": "div", "pow": "pow"}
+    arithmetic = {"add": "add", "sub": "sub", "mul": "mul", "truediv": "div", **_REFLECTED}
     logic = {name: f"bitwise_{name}" for name in ("and", "or", "xor")}
     operators = {
         **{f"__{spelling}__": name for spelling, name in (arithmetic | logic).items()},

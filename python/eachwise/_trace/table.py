@@ -29,6 +29,9 @@ class Row:
     traits: int
     list_names: list[str]
 
+    def in_lists(self) -> list[Parameter]:
+        return [each for each in self.parameters if not each.traits & trait.not_in_lists]
+
     def parameter(self, keyword: str) -> Parameter | None:
         return next((each for each in self.parameters if keyword in each.keywords), None)
 

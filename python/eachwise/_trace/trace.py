@@ -8,7 +8,7 @@ from torch import Tensor
 
 from .. import _binding, _compat
 from .catalog import entries
-from .per_item import NUMBERS, Numbers, holds_tensors, plain_number
+from .per_item import NUMBERS, Disagreement, Numbers, Shapes, holds_tensors, integers_by_item, plain_number, tensors_in
 from .questions import Facts
 from .record import (
     AUTOCAST,
@@ -17,6 +17,7 @@ from .record import (
     MOST_INPUTS,
     MOST_LISTS,
     MOST_STEPS,
+    MOST_VIEWS,
     Entry,
     Fixed,
     Input,
@@ -29,7 +30,7 @@ from .refusal import latest, refuse, refuse_function
 from .table import Parameter, trait
 from .watcher import Watcher
 
-_WITHOUT_EFFECT = {"memory_format": torch.preserve_format, "non_blocking": True}
+_WITHOUT_EFFECT = {"memory_format": torch.preserve_format, "non_blocking": True, "_stacklevel": 3}
 # Beyond so many inputs, a loop's uses of one number share an input. Before, two options that happen to be one object
 # must not make another record, and so another kernel.
 _FEW_INPUTS = 48
@@ -38,6 +39,10 @@ _new = tuple.__new__  # a third of the time of a named tuple's own
 
 class Trace:
     """One run of a function, for items that all go the same way through it."""
+
+    ragged: Sequence[Any] = ()  # shapes that the function got in place of one
+    views = 0
+    indexed: tuple[Variable, Any, Variable] | None = None  # the latest `x[index]`, and what it gave
 
     def __init__(self, stand_in_class: Any, watcher: Watcher, items: int, most_inputs: int = MOST_INPUTS) -> None:
         self.items = items
@@ -53,7 +58,7 @@ class Trace:
         self._make, self._entries = _binding.load().stand_in, entries()
         self._captured: dict[int, Variable] = {}  # real tensors, by id
         self._numbers: dict[tuple[int, Parameter], Variable] = {}
-        self._is_over = False
+        self._is_over, self._unusual = False, trait.takes_integers | trait.takes_flag
 
     def run(self, name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         watcher, latest.message = self._watcher, None
@@ -62,6 +67,8 @@ class Trace:
         try:
             returned = function(*args, **kwargs)
         except Exception as error:
+            if self.ragged:  # perhaps it needs a real `torch.Size`
+                raise Disagreement(self.ragged) from None
             if latest.message is None or latest.message == str(error):
                 error.args = (f"{name}: {error}",) if latest.message else error.args
                 raise
@@ -91,8 +98,27 @@ class Trace:
         return _new(Record, (tuple(self.steps), tuple(variables)))
 
     def check_tensor_count(self) -> None:
-        if sum(map(holds_tensors, self.inputs)) > MOST_LISTS or len(self.inputs) > 2 * MOST_LISTS:
+        if (
+            sum(map(holds_tensors, self.inputs)) > MOST_LISTS
+            or sum(map(bool, map(tensors_in, self.inputs))) > 2 * MOST_LISTS
+        ):
             raise ValueError(f"a fused function takes at most {MOST_LISTS} lists, and {2 * MOST_LISTS} tensors in all")
+
+    def count_of(self, views: Any) -> int:
+        """For so many views that are about to be taken."""
+        if self.views + int(views) > MOST_VIEWS:
+            raise ValueError(f"the function has more than the limit of {MOST_VIEWS} views and dimensions: split it")
+        return int(views)
+
+    def _integers(self, value: Any, parameter: Parameter) -> Variable:
+        """An int stays one, since some of PyTorch's functions take no list of them."""
+        self.views += self.count_of(1)
+        if type(value) is not int:
+            each = integers_by_item(value, self.items)
+            if type(value) is not Shapes and not isinstance(value, (tuple, list)):
+                each = [numbers[0] for numbers in each]  # type: ignore[misc]
+            value = each[0] if each.count(each[0]) == len(each) else tuple(each)
+        return self._input(value, "dimensions", Input(False, parameter))
 
     def _input(self, value: Any, name: str, step: Input) -> Variable:
         self.inputs.append(value)
@@ -139,6 +165,10 @@ class Trace:
 
     def _argument(self, value: Any, parameter: Parameter) -> Any:
         kind = type(value)
+        if parameter.traits & self._unusual and value is not None:
+            if parameter.traits & trait.takes_integers:
+                return self._integers(value, parameter)
+            value, kind = bool(value), bool
         if kind is self._class:
             if value._trace is not self:
                 refuse("a tensor kept from another call", "return it from that call instead")
@@ -162,7 +192,7 @@ class Trace:
             return value
         if (number := plain_number(value)) is not value and type(number) in (bool, *NUMBERS):
             return self._argument(number, parameter)
-        refuse(f"an operand of type {kind.__name__}", "use tensors and numbers, and reduce over whole tensors")
+        refuse(f"an operand of type {kind.__name__}", "use tensors and numbers")
 
     def record(self, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any] | None) -> Any:
         """Gives the stand-in for the result. That is the argument's own where PyTorch would return the argument."""
@@ -201,11 +231,14 @@ class Trace:
         row = entry.row
         if len(args) == 4 and row.name in ("addcmul", "addcdiv"):  # the older spelling has the value first
             args, kwargs = (args[0], *args[2:]), {**kwargs, "value": args[1]}
-        # A reduction's further positional arguments are `dim` and `keepdim`.
-        most = len(row.parameters) - (row.traits & trait.reduces and "dtype" in row.parameters[-1].keywords)
-        if len(args) > most or kwargs.get("dim") is not None:
-            way_out = "reduce over the whole tensor" if row.traits & trait.reduces else "pass its options by keyword"
-            refuse(f"`{row.name}` with these arguments", way_out)
+        if len(args) > len(row.parameters):
+            refuse(f"`{row.name}` with these arguments", "pass its options by keyword")
+        if row.name.endswith("softmax") and (*args, kwargs.get("dim"))[1] is None:
+            refuse(f"`{row.name}` without `dim`", "name the dimension")
+        if entry.function is torch.nn.functional.hardtanh and kwargs["min_val"] > kwargs["max_val"]:
+            raise ValueError("hardtanh: min_val is above max_val")
+        if row.name == "vector_norm" and any(type(each) is str and each == "nuc" for each in (*args, *kwargs.values())):
+            refuse_function("norm('nuc')")
         if entry.function in (torch.where, Tensor.type) and len(args) + len(kwargs) == 1:  # these give no tensor
             refuse(f"`{entry.function.__name__}` with one argument", "call it outside the function")
         if row.name == "to" and any(type(arg) is str or type(arg) is torch.device for arg in args):

@@ -10,7 +10,7 @@ from .. import _norm
 from .._distributed import shards_of
 from .._distributed.fsdp import refuse_flat_shards
 from .._trace.parts import run_parts
-from .._trace.procedure import ANY_REASON
+from .._trace.procedure import UNLESS_DENSE
 from ._batches import Batch, batches_of, runs_of
 from ._options import as_operand
 from ._update import parts_of, traceable
@@ -59,7 +59,7 @@ def take_step(optimizer: Any) -> Tensor | None:
         devices = (param.device for group in optimizer.param_groups for param in group["params"])
         return torch.zeros((), dtype=torch.float32, device=next(devices, None)) if measures else None
     norm = _measure(batches, grad_scale, found_inf) if measures else None
-    if not run_parts(parts_of(rule, batches, norm, grad_scale, found_inf), 0 if checks_state else ANY_REASON):
+    if not run_parts(parts_of(rule, batches, norm, grad_scale, found_inf), 0 if checks_state else UNLESS_DENSE):
         # Some state must be repaired, or some item is PyTorch's.
         run_parts(parts_of(rule, batches_of(optimizer, runs, True), norm, grad_scale, found_inf))
     return norm.rounded if norm else None

@@ -127,7 +127,7 @@ def _whole_step(rule: Traceable, group: Group, given: dict[str, Any]) -> None:
 
 def _trace(rule: Traceable, batch: Batch, watcher: Watcher, operands: dict[str, Any], items: Sequence[int]) -> Part:
     trace = Trace(stand_in_class(), watcher, len(items), most_inputs=MOST_INPUTS if rule.reads is None else 0)
-    trace.asks_dtypes = False
+    trace.asks_dtypes, trace.facts.positions = False, items
     traits = {SKIP: trait.holds_one_value | trait.skips_call}
     given = {
         name: trace.stand_in(each, name, traits.get(name, trait.is_like_tensor)) for name, each in operands.items()
@@ -144,7 +144,11 @@ def _trace(rule: Traceable, batch: Batch, watcher: Watcher, operands: dict[str, 
     procedure = procedure_for(
         rule.name, trace.finish([]), tuple(trace.names), Form(is_step=True, count_at=list(operands).index(STEP))
     )
-    return Part(items, procedure, trace.inputs, None, batch.layout)
+    if batch.layout is None or not procedure.needs_shapes:
+        return Part(items, procedure, trace.inputs, None, batch.layout)
+    from .._distributed.procedures import layout_of
+
+    return Part(items, procedure, trace.inputs, None, layout_of(procedure, trace.inputs, len(items)))
 
 
 def parts_of(
@@ -168,11 +172,11 @@ def parts_of(
         else:
             operands["grad"] = tuple(operands["grad"])
             watcher = watcher or Watcher([value for each in batches for value in each.operands.values()])
-            traced = trace_in_parts(functools.partial(_trace, rule, batch), watcher, operands, items)
+            traced = trace_in_parts(functools.partial(_trace, rule, batch), watcher, operands, items, lambda _: None)
             if rule.reads is not None:
                 rule.procedures[key] = traced[0].procedure
         for part in traced:
             if part.procedure.reduces:
-                refuse_flat_shards(batch.run.parameters, "a rule's reductions")
+                refuse_flat_shards(batch.run.parameters, "a rule's reductions and views")
         parts += traced
     return parts

@@ -290,13 +290,13 @@ def test_shared_memory_gives_the_loops_result(device):
 
 
 def test_odd_items_go_to_pytorch(device):
-    xs = [torch.ones(4, device=device), torch.ones(8, device=device)[::2], torch.ones(2, 4, device=device)]
+    xs = [torch.ones(4, device=device), torch._neg_view(-torch.ones(4, device=device)), torch.ones(2, 4, device=device)]
     ys = [torch.arange(4.0, device=device) for _ in xs]
     before = collections.Counter(ew.stats()["fallbacks"])
     products, sums = ew.fuse(lambda x, y: (x * y, (x * y).sum()))(xs, ys)
     torch.testing.assert_close(products, [x * y for x, y in zip(xs, ys, strict=True)])
     assert sums.tolist() == [6, 6, 12]
-    assert collections.Counter(ew.stats()["fallbacks"]) - before == {"strided": 1, "broadcast": 1}
+    assert collections.Counter(ew.stats()["fallbacks"]) - before == {"conjugate": 1}
 
 
 def test_autograd_runs_the_plain_function(device):

@@ -13,14 +13,12 @@ UNTRACEABLE = {
     "matmul": (lambda x: torch.matmul(x, x), "outside the function"),
     "operator": (lambda x: x @ x, "outside the function"),
     "method": (lambda x: x.cumsum(0), "outside the function"),
-    "list": (lambda x: torch.cat([x, x]), "outside the function"),
-    "dimension": (lambda x: x.sum(0), "whole tensor"),
-    "keyword dimension": (lambda x: x.mean(dim=0), "whole tensor"),
-    "max with indices": (lambda x: x.max(0), "whole tensor"),
-    "option": (lambda x: torch.div(x, 2, rounding_mode="floor"), "rounding_mode"),
+    "list": (lambda x: torch.block_diag(x, x), "outside the function"),
+    "no dimension": (lambda x: torch.nn.functional.softmax(x), "name the dimension"),
+    "option": (lambda x: torch.round(x, decimals=2), "decimals"),
     "branch": (lambda x: x if x.sum() > 0 else -x, "torch.where"),
     "item": (lambda x: x * x.sum().item(), "after the call"),
-    "index": (lambda x: x[0], "slice"),
+    "index": (lambda x: x[x > 0], "masked_fill_"),
     "device": (lambda x: x.to("meta"), "before the call"),
     "data": (lambda x: setattr(x, "data", x + 1), "copy_"),
     "matrix norm": (lambda x: torch.linalg.norm(x, 2), "vector_norm"),
@@ -48,7 +46,7 @@ def test_the_error_has_the_users_line_and_the_way_out(name):
         ([None, torch.ones(3)], TypeError, r"y\[0\] is NoneType"),
         ([1, "2"], TypeError, r"y\[1\] is str"),
         ([torch.ones(3), torch.ones(3, dtype=torch.complex64)], RuntimeError, "item 1: result type"),
-        ([torch.ones(3), torch.ones(4)], RuntimeError, "item 1: The size"),
+        ([torch.ones(3), torch.ones(4)], RuntimeError, "item 1: add: the shapes"),
     ],
 )
 def test_bad_arguments_change_nothing(other, error, message):
@@ -153,7 +151,7 @@ def test_a_name_stays_text(device, name):
 def test_a_dtype_error_in_a_split_call_comes_before_any_write(device):
     @ew.fuse
     def halve(x):
-        x *= 0.5 if x.is_floating_point() else 0.25
+        x.mul_(0.5) if x.is_floating_point() else x.div_(2)
 
     xs = [torch.ones(3, device=device), torch.ones(3, dtype=torch.int32, device=device)]
     with pytest.raises(RuntimeError, match="can't be cast") as raised:

@@ -70,7 +70,7 @@ def catches_a_refusal(x):
         (lambda x: torch.as_tensor(x, dtype=torch.float64).add_(1), "cannot be fused"),
         (lambda x: torch.tensor(x), "cannot be fused"),
         (lambda x: x.add_(1).numpy(), "numpy"),
-        (lambda x: x.T.add_(1), "`T`"),
+        (lambda x: x.H.add_(1), "`H`"),
         (lambda x: torch.add(x, 1, out=torch.empty(0)), "resized"),
     ],
 )

@@ -163,7 +163,7 @@ def test_layouts_and_modes(device):
 
     images = [torch.randn(2, 3, 4, 5, device=device).to(memory_format=torch.channels_last) for _ in range(2)]
     check(rule, images[:1], images[1:])
-    check(rule, images[:1], [images[1].contiguous()], fallbacks={"strided": 1})
+    check(rule, images[:1], [images[1].contiguous()])
     x, y = (torch.randn(5, dtype=torch.complex64, device=device) for _ in range(2))
     check(rule, [x], [y.conj()], fallbacks={"conjugate": 1})
     with torch.inference_mode():

@@ -7,6 +7,7 @@ import torch
 
 import eachwise as ew
 from eachwise import _binding, _lists
+from eachwise._bench import shape_cases
 from harness import HALVES, make_list, name_of, needs_nvrtc, with_gradients
 
 pytestmark = needs_nvrtc
@@ -129,3 +130,16 @@ def test_an_optimizer_s_step_compiles_and_needs_no_float64(name, arch):
     options = {"max_grad_norm": 1.0, "skip_nonfinite": True, "ema_decay": 0.9, "stochastic_rounding": True}
     for ptx in compiled(getattr(ew.optim, name)(params, **options).step, arch=arch):
         assert not re.search(r"\.local|(mul|div|add|fma)\.\w*\.?f64", ptx)
+
+
+@pytest.mark.parametrize(
+    ("name", "lists", "arch"),
+    [("swiglu", 1, 75), ("rms_norm", 2, 90), ("softmax", 1, 100), ("fp8_blocks", 1, 89), ("int8_rows", 1, 80),
+     ("fp8_blocks", 1, 86), ("column_means", 1, 120), ("adaptive_clipping", 2, 90), ("bias_gelu", 2, 90)],
+)  # fmt: skip
+def test_shapes_compile_with_vectors_and_without_atomics(name, lists, arch):
+    tensors = [torch.ones(shape, dtype=torch.bfloat16) for shape in [(2000, 128), (2000, 128)]]
+    tensors[1] = tensors[1] if name == "adaptive_clipping" else tensors[1][0]
+    kernels = compiled(ew.fuse(getattr(shape_cases, name)), *tensors[:lists], arch=arch)
+    assert re.search(r"ld\.global\.(v4\.[ub]32|v2\.[ub]64)", kernels[0])
+    assert not any(re.search(r"\.local|\b(atom|red)\.", ptx) for ptx in kernels)

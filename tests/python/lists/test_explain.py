@@ -9,7 +9,8 @@ from reference import assert_same
 
 
 def test_explain_describes_the_call_and_does_nothing(device):
-    xs = [make((10,), torch.float32, device), make((6,), torch.bfloat16, device), make((8,), device=device)[::2]]
+    xs = [make((10,), torch.float32, device), make((6,), torch.bfloat16, device), make((8,), device=device)]
+    xs[2] = torch._neg_view(xs[2])
     ys, before = cloned(xs), cloned(xs)
     with counting() as counted:
         plan = ew.explain(ew.foreach.add_, xs, ys, alpha=2)
@@ -17,7 +18,7 @@ def test_explain_describes_the_call_and_does_nothing(device):
         ([torch.float32] * 2, 1, 10),
         ([torch.bfloat16] * 2, 1, 6),
     ]
-    assert (plan.launches, plan.bytes, plan.fallbacks) == (2, 3 * (40 + 12), {2: "strided"})
+    assert (plan.launches, plan.bytes, plan.fallbacks) == (2, 3 * (40 + 12), {2: "conjugate"})
     assert "eachwise::fma" in repr(plan)
     assert (counted.launches, counted.compiles, counted.calls, counted.fallbacks) == (0, 0, 0, {})
     assert_same(cloned(xs), before)
@@ -45,8 +46,10 @@ def test_explain_refuses_what_the_call_would(device):
 def test_stats_by_operation(device):
     def counts():
         found = ew.stats()["operations"].get("trunc_", {"calls": 0, "items": 0, "fallbacks": {}})
-        return torch.tensor([found["calls"], found["items"], found["fallbacks"].get("strided", 0)])
+        return torch.tensor([found["calls"], found["items"], found["fallbacks"].get("conjugate", 0)])
 
     before = counts()
-    ew.foreach.trunc_([make((4,), device=device), make((4,), device=device), make((4,), device=device)[::2]])
+    ew.foreach.trunc_(
+        [make((4,), device=device), make((4,), device=device), torch._neg_view(make((4,), device=device))]
+    )
     assert (counts() - before).tolist() == [1, 2, 1]

@@ -78,12 +78,12 @@ def test_alternating_dtypes_take_two_launches(device, foreach):
     assert (counted.launches, counted.fallbacks) == (2, {})
 
 
-def test_one_strided_item_goes_to_pytorch_alone(device, foreach):
+def test_one_strided_item_shares_the_launch(device, foreach):
     memory = torch.zeros(10, device=device)
     xs = [torch.zeros(7, device=device) for _ in range(200)]
     with counting() as counted:
         foreach.add_([*xs[:100], memory[::2], *xs[100:]], 1)
-    assert (counted.launches, counted.items, counted.fallbacks) == (1, 200, {"strided": 1})
+    assert (counted.launches, counted.items, counted.fallbacks) == (1, 201, {})
     assert memory.tolist() == [1, 0] * 5
     assert torch.cat(xs).unique().tolist() == [1]
 
@@ -121,9 +121,6 @@ def test_layouts_on_the_fast_path(device, foreach):
 
 
 ODD_ITEMS = {
-    "broadcast": ("broadcast", lambda x: x[0]),
-    "expanded": ("strided", lambda x: x[0].expand(4, 4)),
-    "transposed": ("strided", lambda x: x.t()),
     "conjugate": ("conjugate", lambda x: x.conj()),
     "negative": ("conjugate", lambda x: torch._neg_view(x)),
     "sparse": ("sparse", lambda x: x.to_sparse()),
@@ -169,7 +166,7 @@ def test_meta_tensors():
     assert (result.device.type, result.shape) == ("meta", (3, 2))
 
 
-@pytest.mark.parametrize("dtype", [torch.float8_e4m3fn, torch.uint16], ids=name_of)
+@pytest.mark.parametrize("dtype", [torch.float8_e4m3fnuz, torch.uint16], ids=name_of)
 def test_a_dtype_that_the_engine_lacks(dtype, device, foreach):
     xs = [torch.zeros(3, device=device).to(dtype), torch.zeros(3, device=device)]
     with counting() as counted:

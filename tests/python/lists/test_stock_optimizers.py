@@ -83,7 +83,7 @@ def check_against_stock(kind, options, device, *args, stock_options=None, ulps=3
         results = train(kind, options, device, *args, **more)
     assert_same([x.cpu() for x in results], [x.cpu() for x in wanted], ulps=ulps, scale=4)
     assert counted.calls > 0
-    assert set(counted.fallbacks) == ({"broadcast"} if kind is optim.Adafactor else set())  # rows against columns
+    assert counted.fallbacks == {}
 
 
 @pytest.mark.parametrize("scaled", [False, True], ids=["plain", "scaled"])

@@ -159,7 +159,7 @@ def test_channels_last_stays_on_the_engine(device):
 
 
 @pytest.mark.parametrize("name", ["AdamW", "Lamb"])
-def test_odd_layouts_go_to_pytorch_alone(device, name):
+def test_odd_layouts_stay_on_the_engine(device, name):
     params = [torch.nn.Parameter(make((6, 4), device=device)[::2]), *parameters(device, shapes=[(3, 4), (5,)])]
     opt, twin = pair(params, name)
     for seed in range(3):
@@ -168,7 +168,7 @@ def test_odd_layouts_go_to_pytorch_alone(device, name):
         twin.step()
         with counting() as counted:
             opt.step()
-        assert counted.fallbacks == {"strided": 2}
+        assert counted.fallbacks == {}
     twin.assert_followed_by(opt)
 
 
@@ -180,7 +180,7 @@ def test_an_odd_parameter_costs_no_second_norm(device):
     twin.step()
     with counting() as counted:
         opt.step()
-    assert (counted.launches, counted.fallbacks) == (4, {"strided": 1})
+    assert (counted.launches, counted.fallbacks) == (4, {})
     twin.assert_followed_by(opt)
 
 

@@ -22,7 +22,7 @@ EACHWISE_LIBM_1(cosh)  EACHWISE_LIBM_1(erf)   EACHWISE_LIBM_1(erfc)  EACHWISE_LI
 EACHWISE_LIBM_1(fabs)  EACHWISE_LIBM_1(floor) EACHWISE_LIBM_1(log)   EACHWISE_LIBM_1(log10) EACHWISE_LIBM_1(log1p)
 EACHWISE_LIBM_1(log2)  EACHWISE_LIBM_1(rint)  EACHWISE_LIBM_1(sin)   EACHWISE_LIBM_1(sinh)  EACHWISE_LIBM_1(sqrt)
 EACHWISE_LIBM_1(tan)   EACHWISE_LIBM_1(tanh)  EACHWISE_LIBM_1(trunc) EACHWISE_LIBM_1(exp2)
-EACHWISE_LIBM_2(copysign) EACHWISE_LIBM_2(hypot) EACHWISE_LIBM_2(pow)
+EACHWISE_LIBM_2(copysign) EACHWISE_LIBM_2(hypot) EACHWISE_LIBM_2(pow) EACHWISE_LIBM_2(atan2) EACHWISE_LIBM_2(fmod)
 
 EACHWISE_FN float fma(float a, float b, float c) { return ::fmaf(a, b, c); }
 EACHWISE_FN double fma(double a, double b, double c) { return ::fma(a, b, c); }

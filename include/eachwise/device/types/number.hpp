@@ -1,7 +1,7 @@
 // The kinds of number, the type that a mix of them is computed in, and the conversions between them.
 #pragma once
 
-#include "half.hpp"
+#include "float8.hpp"
 
 // NOLINTBEGIN(bugprone-reserved-identifier): CUDA's own, declared here since their headers are slow to compile
 struct __half;
@@ -68,11 +68,11 @@ using own_t = typename own<T>::type;
 enum class category { boolean, integer, floating, complex, other };
 
 template <class T>
-inline constexpr category category_of = same<T, bool>                           ? category::boolean
-                                        : integer<T>                            ? category::integer
-                                        : real_float<T> || half_float<own_t<T>> ? category::floating
-                                        : is_complex<own_t<T>>                  ? category::complex
-                                                                                : category::other;
+inline constexpr category category_of = same<T, bool>                                               ? category::boolean
+                                        : integer<T>                                                ? category::integer
+                                        : real_float<T> || half_float<own_t<T>> || quarter_float<T> ? category::floating
+                                        : is_complex<own_t<T>>                                      ? category::complex
+                                                                                                    : category::other;
 template <class T>
 concept number = category_of<T> != category::other;
 
@@ -162,8 +162,10 @@ EACHWISE_FN To convert(const From& x) {
     return convert<To>(detail::bit_cast<own_t<From>>(x));
   } else if constexpr (!same<own_t<To>, To> && number<From>) {
     return detail::bit_cast<To>(convert<own_t<To>>(x));
-  } else if constexpr (half_float<From>) {
+  } else if constexpr (half_float<From> || quarter_float<From>) {
     return convert<To>(to_float(x));
+  } else if constexpr (quarter_float<To>) {
+    return round_to<To>(convert<float>(x));
   } else if constexpr (is_complex<To> && is_complex<From>) {
     return {convert<typename To::value_type>(x.re), convert<typename To::value_type>(x.im)};
   } else if constexpr (is_complex<To>) {

@@ -1,0 +1,181 @@
+// Threads that share a row, or in a pass without reductions a chunk of one. Short rows share a warp, and a long one has
+// up to a block. The kernel has the program twice: unrolled for plain items, and as a short loop for any other.
+//
+// Of the geometry: `rows` counts the teams. `split` parts a team's number into its row and its chunk; the chunks of a
+// row are neighbours, unless an operand is transposed (`down_first`).
+#pragma once
+
+#include "team.hpp"
+
+namespace eachwise::detail {
+
+template <class Reducer, int K>
+struct team_reduction {
+  using element = void;
+  using state = state_t<Reducer>;
+  Reducer reducer;
+  u32 threads;
+  u32 first_warp;
+  state own = reducer.identity;
+
+  template <class Place, class Results>
+  EACHWISE_DEVICE void put(const Place& /*at*/, int /*v*/, const Results& results) {
+    own = combine(reducer, own, fold(reducer, results.template as<own_t<decltype(results.get(0))>>()));
+  }
+
+  /// Every thread of the block calls this, and gets its team's result.
+  EACHWISE_DEVICE auto total() {
+    EACHWISE_UNROLL
+    for (u32 distance = 1; distance < 32; distance *= 2) {
+      if (distance < threads) own = combine(reducer, own, from_lane(own, distance));
+    }
+    if (threads > 32) {
+      __shared__ registers<state, 1> of_warp[32];
+      const u32 lane = threadIdx.x % 32;
+      if (lane == 0) of_warp[threadIdx.x / 32].set(0, own);
+      __syncthreads();
+      const bool is_there = lane < threads / 32 && first_warp + lane < blockDim.x / 32;
+      own = reduce_warp(reducer, is_there ? of_warp[first_warp + lane].get(0) : reducer.identity);
+    }
+    return finished(reducer, own);
+  }
+};
+
+template <class Program>
+struct plain_rows;
+template <class Program>
+struct any_rows;
+
+template <class Program>
+struct row_team : team<Program> {
+  using base = team<Program>;
+  using base::is_active, base::shape;
+  static constexpr u32 most_threads = Program::reduces ? most_team_threads : split_threads;
+
+  u32 position;  ///< of the team in its block
+  int rank;
+  u64 before = 0;  ///< the vectors in the row's earlier chunks
+
+  EACHWISE_DEVICE row_team(const table_header& header, u32 tile) : base(header, tile) {
+    position = threadIdx.x * shape.team_magic >> 20;
+    rank = static_cast<int>(threadIdx.x - position * shape.team);
+    u64 major = u64{this->at.tile} * shape.teams + position;
+    is_active = position < shape.teams && major < shape.rows;
+    this->is_first = rank == 0;
+    const u64 minor = Program::reduces ? 0 : shape.split.take(major);
+    const bool down_first = !Program::reduces && shape.down_first;
+    shape.add_offsets(this->offsets, down_first ? minor : major, 0, shape.axes);
+    if (!Program::reduces) before = (down_first ? major : minor) * (shape.rounds * Program::vectors * shape.team);
+  }
+
+  EACHWISE_DEVICE void run() {
+    if (shape.is_plain) {
+      plain_rows<Program> mine(*this);
+      Program::run(mine);
+    } else {
+      any_rows<Program> mine(*this);
+      Program::run(mine);
+    }
+  }
+
+  template <class Reducer, int K>
+  EACHWISE_DEVICE team_reduction<Reducer, K> reduction() const {
+    return {this->template source<partials_out<Reducer>, K>().reducer, shape.team, position * (shape.team / 32)};
+  }
+
+  /// For vectors that start after `head` columns. Gives the number of whole ones from the thread's first on.
+  EACHWISE_DEVICE int start_after(int head) {
+    const u64 rest = static_cast<u64>(shape.columns - head) / base::lanes - before;
+    this->first = head + static_cast<i64>(before + rank) * base::lanes;
+    return is_active ? static_cast<int>(rest < 1 << 30 ? rest : 1 << 30) - rank : 0;
+  }
+};
+
+/// A row that takes one round stays in registers through all passes; a longer one is read again.
+template <class Program>
+struct plain_rows : row_team<Program> {
+  using base = row_team<Program>;
+  using base::lanes, base::shape, base::vectors;
+  int end;
+  bool goes_back = false;  ///< each pass starts where the last ended, on what the registers and the caches hold
+
+  EACHWISE_DEVICE explicit plain_rows(const base& common) : base(common), end(this->start_after(0)) {}
+
+  /// One pass over the elements. The inputs in `kept` are those of the last pass, and those in `fresh` are the next
+  /// one's too. The others are in `passing`, and are loaded `Batch` vectors at a time, to save registers.
+  template <int Batch, class F, class Inputs, class Kept, class Fresh, class Passing, class... Out>
+  EACHWISE_DEVICE void sweep(F f, const Inputs& inputs, const Kept& kept, const Fresh& fresh, const Passing& passing,
+                             Out&... out) {
+    const auto step = static_cast<int>(shape.team);
+#pragma unroll 1
+    for (u32 turn = 0; turn < shape.rounds; ++turn) {
+      const stretch<lanes> here{static_cast<int>(goes_back ? shape.rounds - 1 - turn : turn) * vectors * step, step,
+                                end};
+      if (turn != 0) {
+        start_loads<vectors>(kept, here, 0);
+        finish_loads<vectors>(kept, here, 0);
+      }
+      start_loads<vectors>(fresh, here, 0);
+      EACHWISE_UNROLL
+      for (int v = 0; v < vectors; ++v) {
+        if (v % Batch == 0) start_loads<Batch>(passing, here, v);
+        if (v == 0) finish_loads<vectors>(fresh, here, 0);
+        if (v % Batch == 0) finish_loads<Batch>(passing, here, v);
+        if (here.has(v)) run_vector(f, here, v, inputs, indices_below<sizeof...(Out)>{}, out...);
+      }
+    }
+    goes_back = !goes_back;
+  }
+};
+
+/// Each pass reads the row, later ones from the cache. The few elements outside its aligned vectors are taken singly.
+template <class Program>
+struct any_rows : row_team<Program> {
+  using base = row_team<Program>;
+  using base::lanes, base::rank, base::shape, base::vectors;
+  int head = 0;  ///< the columns before the first aligned one
+  int edges;     ///< those, and the ones after the last whole vector
+  int end;
+
+  EACHWISE_DEVICE explicit any_rows(const base& common) : base(common) {
+    if (shape.peels) {
+      constexpr u32 period = Program::anchor_bytes * lanes <= 16 ? lanes : 16 / Program::anchor_bytes;
+      const u64 address = this->template source<u64, Program::anchor>() + this->offsets[Program::anchor];
+      head = static_cast<int>(static_cast<u32>(-address) / Program::anchor_bytes % period);
+    }
+    end = this->start_after(head);
+    const auto tail = static_cast<int>(static_cast<u32>(shape.columns - head) % lanes);
+    edges = this->is_active && this->before == 0 ? head + tail : 0;
+  }
+
+  template <int Batch, class F, class Inputs, class Kept, class Fresh, class Passing, class... Out>
+  EACHWISE_DEVICE void sweep(F f, const Inputs& inputs, const Kept& /*kept*/, const Fresh& fresh,
+                             const Passing& passing, Out&... out) {
+    constexpr indices_below<sizeof...(Out)> outputs;
+    constexpr int ahead = 4;
+    const auto step = static_cast<int>(shape.team);
+    const auto reach = static_cast<int>(shape.rounds) * vectors * step;
+    const int stop = end < reach ? end : reach;
+    const auto announce = [&](int index) {
+      const auto each = [&](auto&... in) { (in.announce({index, false}), ...); };
+      if (index < stop) fresh(each), passing(each);
+    };
+    EACHWISE_UNROLL
+    for (int v = 0; v < ahead; ++v) announce(v * step);
+#pragma unroll 1
+    for (int edge = rank; edge < edges; edge += step) {
+      const i64 column = edge < head ? edge : shape.columns - edges + edge;
+      run_vector(f, lone_element{column - head - rank * lanes}, 0, inputs, outputs, out...);
+    }
+#pragma unroll 1
+    for (int index = 0; index < stop; index += step) {
+      const near_vector<lanes> here{index, index + 1 < end && (index != 0 || this->first >= lanes)};
+      announce(index + ahead * step);
+      start_loads<1>(inputs, here, 0);
+      finish_loads<1>(inputs, here, 0);
+      run_vector(f, here, 0, inputs, outputs, out...);
+    }
+  }
+};
+
+}  // namespace eachwise::detail

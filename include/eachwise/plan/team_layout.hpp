@@ -1,0 +1,163 @@
+// Shares one item's space among the threads of each kernel for shapes. The kernels' headers explain the fields.
+#pragma once
+
+#include <bit>
+#include <cstring>
+
+#include "../device/kernels/geometry.hpp"
+#include "space.hpp"
+
+namespace eachwise::detail {
+
+/// What a program for shapes was compiled with.
+struct team_workload {
+  std::vector<u32> element_bytes;  ///< by operand; 0 for one that is not an array in memory
+  int lane_elements = 1;
+  int vectors = 1;
+  int anchor = 0;
+  bool reduces = false;
+};
+
+/// A geometry with its strides, as a table holds them.
+struct team_layout {
+  std::vector<u64> words;
+  u64 tiles = 0;
+  u64 partials = 0;
+};
+
+namespace teams {
+
+inline team_layout packed(geometry shape, u32 threads, const axis& columns, const std::vector<axis>& axes, u64 tiles) {
+  shape.team_magic = static_cast<u32>(divide_up(1 << 20, shape.team));
+  shape.teams = threads / shape.team;
+  shape.columns = columns.size;
+  shape.axes = static_cast<u8>(axes.size());
+  team_layout made{std::vector<u64>(sizeof(geometry) / sizeof(u64)), tiles};
+  std::memcpy(made.words.data(), &shape, sizeof shape);
+  made.words.insert(made.words.end(), columns.strides.begin(), columns.strides.end());
+  for (const axis& each : axes) {
+    const divisor size = divisor::of(each.size);
+    made.words.insert(made.words.end(), {size.value, u64{size.shift} << 32 | size.magic});
+    made.words.insert(made.words.end(), each.strides.begin(), each.strides.end());
+  }
+  return made;
+}
+
+/// Removes the axis that vectors run along. For rows that is the reduced one; else the innermost that fills a vector.
+inline axis take_columns(std::vector<axis>& axes, const team_workload& load, bool of_rows) {
+  auto found = std::ranges::find_if(
+      axes, [&](const axis& each) { return of_rows ? each.is_reduced : each.size >= load.lane_elements; });
+  if (found == axes.end() && !of_rows) found = std::ranges::max_element(axes, {}, &axis::size);
+  if (found == axes.end()) return {1, of_rows, std::vector<i64>(load.element_bytes.size())};
+  axis columns = std::move(*found);
+  axes.erase(found);
+  return columns;
+}
+
+/// An item's rows, before the size of the block is known.
+class rows {
+ public:
+  /// `addresses` has one for each operand; only their places within 16 bytes count.
+  rows(const space& item, const team_workload& load, std::vector<u64> addresses)
+      : load_(load), axes_(item.axes), columns_(take_columns(axes_, load, load.reduces)) {
+    shape_.is_plain = columns_.size % load.lane_elements == 0;
+    for (std::size_t k = 0; k < addresses.size(); ++k) {
+      for (const axis& each : axes_) addresses[k] |= each.strides[k];
+      const bool repeats = columns_.strides[k] == 0;
+      if (load.element_bytes[k] != 0 && !repeats) shape_.is_plain &= is_contiguous(k) && is_aligned(k, addresses[k]);
+    }
+    shape_.peels = load.element_bytes[load.anchor] != 0 && is_contiguous(load.anchor) &&
+                   columns_.size >= 2 * load.lane_elements && !is_aligned(load.anchor, addresses[load.anchor]);
+    vectors_ = std::max<u64>(1, columns_.size / load.lane_elements);
+    load.reduces ? fit_whole_rows() : fit_chunks();
+  }
+
+  [[nodiscard]] u32 team() const { return shape_.team; }
+
+  [[nodiscard]] team_layout in_blocks_of(u32 threads) const {
+    geometry shape = shape_;
+    const u64 chunks = load_.reduces ? 1 : divide_up(vectors_, u64{shape.rounds} * load_.vectors * shape.team);
+    u64 count = 1;
+    for (const axis& each : axes_) count *= each.size;
+    shape.split = divisor::of(shape.down_first ? count : chunks);
+    shape.rows = count * chunks;
+    return packed(shape, threads, columns_, axes_, divide_up(shape.rows, threads / shape.team));
+  }
+
+ private:
+  [[nodiscard]] bool is_contiguous(std::size_t k) const { return columns_.strides[k] == load_.element_bytes[k]; }
+  [[nodiscard]] bool is_aligned(std::size_t k, u64 address) const {
+    return address % std::min<u64>(16, u64{load_.element_bytes[k]} * load_.lane_elements) == 0;
+  }
+
+  /// The threads that it takes to be quick about the single elements.
+  [[nodiscard]] u64 for_edges() const { return columns_.size % load_.lane_elements != 0 && vectors_ > 1 ? 4 : 1; }
+
+  /// The team follows from the row's length alone, so a row's bits do not depend on the others.
+  void fit_whole_rows() {
+    const u64 wanted = std::max<u64>(for_edges(), divide_up(vectors_, load_.vectors));
+    shape_.rounds = static_cast<u32>(divide_up(wanted, most_team_threads));
+    const u64 threads = divide_up(wanted, shape_.rounds);
+    shape_.team = static_cast<u32>(threads <= 32 ? std::bit_ceil(threads) : round_up(threads, 32));
+  }
+
+  void fit_chunks() {
+    constexpr u64 vectors_a_thread = 4;  // over which finding its row is spread
+    shape_.rounds = static_cast<u32>(vectors_a_thread / load_.vectors);
+    shape_.team = static_cast<u32>(
+        std::min<u64>(32, std::bit_ceil(std::max(for_edges(), divide_up(vectors_, vectors_a_thread)))));
+    // Where an array is contiguous along another axis, a warp spans that too, and reads whole sectors of both.
+    for (std::size_t k = 0; k < load_.element_bytes.size() && !shape_.down_first; ++k) {
+      const auto bytes = static_cast<i64>(load_.element_bytes[k]);
+      const auto across = std::ranges::find_if(axes_, [&](const axis& each) { return each.strides[k] == bytes; });
+      if (bytes == 0 || columns_.strides[k] <= bytes || across == axes_.end()) continue;
+      std::rotate(axes_.begin(), across, across + 1);
+      shape_.down_first = axes_[0].size >= 16;
+      shape_.team = std::min(shape_.team, shape_.down_first ? 2U : 8U);
+    }
+  }
+
+  const team_workload& load_;
+  std::vector<axis> axes_;
+  axis columns_;
+  u64 vectors_ = 0;
+  geometry shape_{};
+};
+
+/// The two steps of a split reduction. Each thread of the first takes about `vectors_a_thread`.
+inline std::pair<team_layout, team_layout> split(const space& item, const team_workload& load, u64 vectors_a_thread) {
+  std::vector<axis> axes = item.axes;
+  const axis columns = take_columns(axes, load, false);
+  const auto kept = std::stable_partition(axes.begin(), axes.end(), [](const axis& each) { return each.is_reduced; });
+  const u64 vectors = divide_up(columns.size, load.lane_elements);
+
+  geometry shape{};
+  shape.keeps_columns = !columns.is_reduced;
+  shape.reduced_axes = static_cast<u8>(kept - axes.begin());
+  shape.team = static_cast<u32>(std::min<u64>(32, std::bit_ceil(vectors)));
+  const u64 strips = divide_up(vectors, shape.team);
+  shape.across = divisor::of(shape.keeps_columns ? strips : 1);
+  shape.split = divisor::of(shape.keeps_columns ? 1 : strips);
+  shape.results = item.rows();
+  shape.rows = shape.split.value;
+  for (auto each = axes.begin(); each != kept; ++each) shape.rows *= each->size;
+  const u64 turns = divide_up(shape.rows, split_threads / shape.team);
+  const u64 chunks = std::max<u64>(1, divide_up(turns, vectors_a_thread));
+  shape.chunks = divisor::of(chunks);
+  shape.rounds = static_cast<u32>(divide_up(divide_up(turns, chunks), load.vectors));
+  const u64 places = shape.keeps_columns ? shape.results / std::max<i64>(1, columns.size) : shape.results;
+  team_layout first = packed(shape, split_threads, columns, axes, places * chunks * shape.across.value);
+  first.partials = chunks * shape.results;
+
+  axes.erase(axes.begin(), kept);
+  if (shape.keeps_columns) axes.insert(axes.begin(), columns);
+  geometry last{};
+  last.rows = shape.results;
+  const u64 widest = chunks <= 16 ? split_threads : chunks <= 128 ? 32 : 8;
+  last.team = static_cast<u32>(widest > 32 ? widest : std::min(widest, std::bit_ceil(last.rows)));
+  const axis of_chunks{static_cast<i64>(chunks), true, columns.strides};
+  return {std::move(first), packed(last, split_threads, of_chunks, axes, divide_up(last.rows, last.team))};
+}
+
+}  // namespace teams
+}  // namespace eachwise::detail

@@ -1,0 +1,128 @@
+// From items with shapes to launches.
+#pragma once
+
+#include <array>
+#include <map>
+
+#include "kept_launches.hpp"
+#include "team_layout.hpp"
+
+namespace eachwise::detail {
+
+/// Items that share a program. The first operands of `work` are those with strides, each as an address.
+struct shaped_job {
+  job work;
+  std::span<const space> spaces;
+  std::span<const u32> space_of;  ///< by item
+};
+
+/// The kernels that a program for shapes makes, in the order that they run.
+inline constexpr const char* team_names[] = {"row_team", "chunk_team", "finishing_team"};
+
+class team_schedule {
+ public:
+  team_schedule(const shaped_job& items, const team_workload& load, const card& gpu, table_format format)
+      : gpu_(gpu), format_(format) {
+    const auto is_split = [&](const space& item) { return load.reduces && !item.suits_teams(); };
+    const bool any_is_split = std::ranges::any_of(items.spaces, is_split);
+    u64 elements = 0;
+    for (const u32 each : items.space_of) elements += items.spaces[each].rows() * items.spaces[each].row_length();
+    // Two waves of blocks, unless a thread's sum would get long.
+    const u64 threads = u64{2} * std::max(gpu.multiprocessors, 1) * row_for(gpu.arch).threads_per_sm;
+    const u64 vectors_a_thread = std::clamp<u64>(elements / load.lane_elements / threads, 8, 256);
+
+    // By space, and by where the operands lie in a vector.
+    std::map<std::pair<u32, std::vector<u64>>, teams::rows> in_teams;
+    std::map<u32, std::pair<team_layout, team_layout>> in_chunks;
+    std::vector<std::pair<u32, const teams::rows*>> team_items;
+    std::array<std::vector<placed>, 3> by_kernel;
+    u32 widest = 0;
+    std::vector<u64> addresses(load.element_bytes.size());
+    for (u32 item = 0; item < items.space_of.size(); ++item) {
+      const u32 which = items.space_of[item];
+      const space& own = items.spaces[which];
+      if (own.rows() == 0) continue;
+      // Items go the same way if they can, to save a launch. But a split takes a block for each row.
+      if (is_split(own) || (any_is_split && own.rows() < 1024)) {
+        auto found = in_chunks.find(which);
+        if (found == in_chunks.end()) found = in_chunks.emplace(which, teams::split(own, load, vectors_a_thread)).first;
+        by_kernel[1].push_back({item, &found->second.first, partials_});
+        by_kernel[2].push_back({item, &found->second.second, partials_});
+        partials_ += found->second.first.partials;
+      } else {
+        for (std::size_t k = 0; k < addresses.size(); ++k)
+          addresses[k] = load.element_bytes[k] == 0 ? 0 : items.work.operands[k].address(item) % 16;
+        team_items.emplace_back(item, &in_teams.try_emplace({which, addresses}, own, load, addresses).first->second);
+        widest = std::max(widest, team_items.back().second->team());
+      }
+    }
+    const u32 block = !load.reduces ? split_threads
+                      : widest > 32 ? widest * static_cast<u32>(divide_up(128, widest))
+                                    : 128;
+    std::map<const teams::rows*, team_layout> in_blocks;
+    for (const auto& [key, rows] : in_teams) in_blocks.emplace(&rows, rows.in_blocks_of(block));
+    for (const auto& [item, rows] : team_items) by_kernel[0].push_back({item, &in_blocks.at(rows), 0});
+    for (std::size_t k = 0; k < kernels.size(); ++k)
+      write(kernels[k], items.work, by_kernel[k], k == 0 ? block : split_threads);
+  }
+
+  /// That each reduction needs room for.
+  [[nodiscard]] u64 partials() const { return partials_; }
+
+  std::array<kept_launches, std::size(team_names)> kernels;
+
+ private:
+  struct placed {
+    u32 item;
+    const team_layout* layout;
+    u64 partials_before;
+  };
+
+  void write(kept_launches& to, const job& work, std::span<const placed> items, u32 threads) const {
+    std::vector<table_entry> entries;
+    for (const placed& each : items) {
+      if (each.layout->tiles > table_writer::max_tiles)
+        fail("eachwise: item ", each.item, " has more elements than one launch can cover; split it");
+      entries.push_back({{}, each.item, static_cast<u32>(each.layout->tiles)});
+    }
+    to.begin(work, entries);
+    if (entries.empty()) return;
+    const table_writer sizer(work, {1, format_.largest_class, format_.functor_bytes});
+    for (std::size_t first = 0; first < entries.size();) {
+      // The geometries lie at the table's end, each once. These are their distances from there.
+      std::map<const team_layout*, std::size_t> distances;
+      std::size_t bytes = 0;
+      std::size_t count = 0;
+      for (; first + count < entries.size(); ++count) {
+        const team_layout* const layout = items[first + count].layout;
+        const std::size_t more = distances.contains(layout) ? 0 : layout->words.size() * sizeof(u64);
+        if (!sizer.has_room(format_.largest_class, count + 1, bytes + more)) break;
+        distances.emplace(layout, bytes += more);
+      }
+      if (count == 0) fail("eachwise: the operands of one item do not fit in a kernel's parameters; use fewer");
+      // The class follows from the list's length as far as it can, so that other shapes find their kernel compiled.
+      int size_class = work.sizes.size() == 1 ? 1 : work.sizes.size() <= 200 ? 2 : 3;
+      while (!sizer.has_room(size_class, count, bytes)) ++size_class;
+      const std::size_t end = table_bytes(size_class, format_.functor_bytes);
+      for (std::size_t i = first; i < first + count; ++i)
+        entries[i].shape = {geometry_link::of(end - distances.at(items[i].layout), items[i].partials_before).bits};
+
+      table_writer writer(work, {size_class, size_class, format_.functor_bytes});
+      count = writer.write({entries.data() + first, count});
+      table_header& table = writer.table();
+      for (const auto& [layout, distance] : distances)
+        std::memcpy(reinterpret_cast<u8*>(&table) + end - distance, layout->words.data(),
+                    layout->words.size() * sizeof(u64));
+      const u32 wave = gpu_.multiprocessors * row_for(gpu_.arch).threads_per_sm / threads;
+      table.first_releasing_tile = table.tiles > wave ? table.tiles - wave : 0;
+      if (table.tiles != 0) to.start({{}, size_class, &table, {}, threads / 32, threads, gpu_.arch >= 90, 1, first});
+      first += count;
+    }
+  }
+
+  card gpu_;
+  table_format format_;
+  u64 partials_ = 0;
+};
+
+}  // namespace eachwise::detail

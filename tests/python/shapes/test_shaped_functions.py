@@ -1,0 +1,199 @@
+"""The functions that people fuse, on lists that reach every kernel, and every way through each."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+import eachwise as ew
+from harness import counting, make, name_of
+from shaping import assert_near, check, scattered
+
+DTYPES = [torch.bfloat16, torch.float32]
+MATRICES = [(3, 8), (130, 64), (5, 1), (1, 7), (0, 4), (9, 769), (2, 3, 4097), (3, 16384), (70, 33), (600,)]
+
+
+def matrices(dtype, device, shapes=MATRICES):
+    return [make(shape, dtype, device) for shape in shapes]
+
+
+def last(tensors):
+    return [make(each.shape[-1:], each.dtype, each.device) for each in tensors]
+
+
+def rms_norm(x, weight):
+    wide = x.to(torch.promote_types(x.dtype, torch.float32))
+    return (wide * torch.rsqrt(wide.pow(2).mean(-1, keepdim=True) + 1e-6) * weight).to(x.dtype)
+
+
+def with_residual(x, weight):
+    x.mul_(2)
+    return F.rms_norm(x, x.shape[-1:], weight, 1e-6)
+
+
+ROWS = {
+    "bias_gelu": lambda x, bias: F.gelu(x + bias),
+    "rms_norm": rms_norm,
+    "written_and_normalized": with_residual,
+    "layer_norm": lambda x, weight: F.layer_norm(x, x.shape[-1:], weight, weight) * (1 + weight),
+    "softmax": lambda x, bias: torch.softmax(x, -1) + bias * 0,
+    "log_softmax": lambda x, bias: (x.log_softmax(-1), x.logsumexp(-1), x.argmax(-1), x.min(-1).indices),
+    "statistics": lambda x, weight: (x.amax(-1), (x * weight).norm(dim=-1), x.norm(3, -1, True), (x > 0).sum(-1)),
+}
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=name_of)
+@pytest.mark.parametrize("name", ROWS)
+def test_a_row_is_read_once_and_a_ragged_list_is_one_launch(name, dtype, device):
+    xs = matrices(dtype, device)
+    assert check(ROWS[name], xs, last(xs)).launches == 1
+    xs = [scattered(shape, dtype, device) for shape in MATRICES]
+    check(ROWS[name], xs, [scattered(shape[-1:], dtype, device) for shape in MATRICES])
+
+
+@pytest.mark.parametrize("name", ["rms_norm", "layer_norm", "written_and_normalized", "log_softmax"])
+@pytest.mark.parametrize("shape", [(128, 40_001), (2, 100_003)], ids=str)
+def test_rows_that_do_not_fit_in_registers(name, shape, device):
+    xs = matrices(torch.bfloat16, device, [shape, (3, 5)])
+    check(ROWS[name], xs, last(xs))
+
+
+COLUMNS = {
+    "sums": lambda x: (x.sum(0), x.mean(0, keepdim=True), x.amin(0), x.norm(dim=0)),
+    "centred": lambda x: (x - x.mean(0)) / (x.std(0, correction=0) + 1),
+    "both_ends": lambda x: x.unsqueeze(-1).unsqueeze(-1).flatten(2).mean((0, 2)),
+    "all": lambda x: (x / x.abs().amax(), x.transpose(0, -1).sum(), x.argmin()),
+    "factored": lambda x: x * (x * x).mean(-1).unsqueeze(-1).rsqrt() * (x * x).mean(0).rsqrt(),
+}
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=name_of)
+@pytest.mark.parametrize("name", COLUMNS)
+def test_columns_and_both_ends(name, dtype, device):
+    shapes = [(3, 8), (1300, 64), (5, 1), (1, 7), (700, 3), (40, 769), (33, 5, 49), (9, 3, 1000), (2, 70_000), (9000,)]
+    check(COLUMNS[name], matrices(dtype, device, shapes))
+    check(COLUMNS[name], [scattered(shape, dtype, device) for shape in shapes])
+
+
+def test_reducing_nothing_gives_the_identity(device):
+    xs = matrices(torch.float32, device, [(0, 5), (3, 0), (0, 0), (4, 0, 2), (300, 7)])
+    check(lambda x: (x.sum(0), x.mean(1), x.all(1), x.logsumexp(0), x.softmax(0), x.norm(dim=1)), xs)
+
+
+def rotate_half(x):
+    first, second = x.chunk(2, dim=-1)
+    return torch.cat((-second, first), dim=-1)
+
+
+def rope_in_place(x, cos, sin):
+    a, b = x.chunk(2, -1)
+    c, s = cos[..., : a.shape[-1]], sin[..., : a.shape[-1]]
+    first, second = a * c - b * s, b * c + a * s
+    a.copy_(first)
+    x[..., a.shape[-1] :] = second
+
+
+def rope_in_parts(x, cos, sin):
+    half, result = x.size(-1) // 2, torch.empty_like(x)
+    result[..., :half] = x[..., :half] * cos[..., :half] - x[..., half:] * sin[..., :half]
+    result[..., half:] = x[..., half:] * cos[..., half:] + x[..., :half] * sin[..., half:]
+    return result
+
+
+HALVES = {
+    "swiglu": lambda x, cos, sin: F.silu(x.chunk(2, -1)[0]) * x.chunk(2, -1)[1],
+    "rope": lambda x, cos, sin: x * cos + rotate_half(x) * sin,
+    "rope_in_place": rope_in_place,
+    "rope_in_parts": rope_in_parts,
+    "interleaved": lambda x, cos, sin: x * cos + torch.stack((-x[..., 1::2], x[..., ::2]), -1).flatten(-2) * sin,
+}
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=name_of)
+@pytest.mark.parametrize("name", HALVES)
+def test_parts_of_a_row_take_one_launch(name, dtype, device):
+    shapes = [(2, 3, 5, 128), (1, 2, 9, 6), (7, 1030)]
+    angles = [matrices(dtype, device, [shape[-2:] for shape in shapes]) for _ in range(2)]
+    assert check(HALVES[name], matrices(dtype, device, shapes), *angles).launches == 1
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.float16, torch.float64], ids=name_of)
+def test_transposed_operands_and_scales_for_each_channel(dtype, device):
+    shapes = [(70, 300), (16, 16), (257, 3), (2, 129)]
+    turned = [make(shape[::-1], dtype, device).t() for shape in shapes]
+    assert check(lambda a, b: (a + b, b * a), matrices(dtype, device, shapes), turned).launches == 1
+    images = matrices(dtype, device, [(2, 5, 7, 7), (3, 16, 8, 8), (1, 3, 33, 2)])
+    images += [each.contiguous(memory_format=torch.channels_last) for each in images]
+    scales = [make(each.shape[1:2], dtype, device) for each in images]
+    assert check(lambda x, scale: x * scale.view(1, -1, 1, 1), images, scales).launches == 1
+
+
+PARAMETERS = [(8, 3, 7, 7), (8,), (16, 8, 1, 1), (10, 256), (128,), (4, 4, 8)]
+
+
+def clipped_by_row(p, g):
+    dims = tuple(range(1, p.ndim)) or 0
+    limit = 0.5 * p.norm(2, dims, True)
+    g.mul_((limit / g.norm(2, dims, True)).clamp_max(1))
+
+
+def centred_blocks(x, _):
+    blocks = x.view(-1, 8)
+    return (blocks - blocks.amax(1, keepdim=True)).view(x.shape), blocks.amax(1)
+
+
+@pytest.mark.parametrize("function", [clipped_by_row, centred_blocks], ids=lambda each: each.__name__)
+def test_asking_for_shapes_keeps_one_launch(function, device):
+    lists = [matrices(torch.float32, device, PARAMETERS) for _ in range(2)]
+    assert check(function, *lists).launches == 1
+
+
+def test_new_shapes_compile_nothing(gpu):
+    fused = [ew.fuse(ROWS[name]) for name in ("bias_gelu", "rms_norm", "statistics")]
+    for turn, shape in enumerate([(4, 8), (1000, 768), (3, 5, 16385), (1, 1), (77,), (2, 3, 4, 5, 6)]):
+        with counting() as counted:
+            for function in fused:
+                function(make(shape, device=gpu), make(shape[-1:], device=gpu))
+        assert turn == 0 or counted.compiles + counted.cache_loads == 0
+
+
+def test_every_run_gives_the_same_bits_and_a_row_its_own(device):
+    x = torch.randn(3000, 1000, device=device)
+    sums = ew.fuse(lambda x: (x.sum(0), x.sum(1), x.t().sum()))
+    first = sums(x)
+    for _ in range(3):
+        torch.testing.assert_close(sums(x.clone()), first, rtol=0, atol=0)
+    assert torch.equal(sums(x[7:9])[1], first[1][7:9])
+
+
+def test_a_kept_call_follows_its_tensors(device):
+    fused = ew.fuse(ROWS["rms_norm"])
+    memory, weight = make((200,), device=device), make((6,), device=device)
+    for x in (memory[:24].view(4, 6), memory[1:25].view(4, 6), memory[:24].view(6, 4).t(), memory[96:120].view(4, 6)):
+        assert_near(fused(x, weight), rms_norm(x.double(), weight.double()))
+
+
+def test_offsets_past_31_bits(device):
+    """Only the memory at the far-apart rows is touched."""
+    rows = torch.empty(2**32 + 2**10, dtype=torch.uint8, device=device).as_strided((3, 100), (2**31 + 3, 1), 5)
+    values = make((3, 100), torch.uint8, device)
+    ew.foreach.copy_([rows], [values])
+    assert torch.equal(rows, values)
+
+    @ew.fuse
+    def turn(x):
+        x[2] += x[1]
+        return x.sum(0), x.t() + x.amax(1)
+
+    with counting() as counted:
+        results = turn(rows)
+    torch.testing.assert_close((results, rows), (turn.__wrapped__(values), values))
+    assert counted.fallbacks == {}
+
+
+def test_more_than_2_to_the_31_rows_and_columns(gpu):
+    x = torch.ones(2**31 + 77, 2, dtype=torch.uint8, device=gpu)
+    x[-1, 1] = 9
+    ew.foreach.add_([x], [torch.tensor([1, 2], dtype=torch.uint8, device=gpu)])
+    sums, largest, column = ew.fuse(lambda x: (x.sum(0), x.amax(1), x[:, 1] + 1))(x)
+    assert sums.tolist() == [2 * len(x), 3 * len(x) + 8]
+    assert [(each[-1].item(), each[:-1].aminmax()) for each in (largest, column)] == [(11, (3, 3)), (12, (4, 4))]
