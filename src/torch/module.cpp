@@ -91,6 +91,7 @@ void define_module(py::module_& module) {
   module.attr("reasons") = list_of(reason_names, std::identity{});
   define_procedures(module);
   define_gathering(module);
+  define_survey(module);
   define_tracing(module);
 }
 

@@ -48,6 +48,7 @@ class python_arguments {
 // Each adds its file's functions and classes to the module.
 void define_procedures(py::module_& module);
 void define_gathering(py::module_& module);
+void define_survey(py::module_& module);
 void define_tracing(py::module_& module);
 
 }  // namespace eachwise::detail::binding

@@ -1,0 +1,164 @@
+// What `fuse_step` must know of all parameters in every step, whatever the optimizer keeps in its state.
+#include "item_reader.hpp"
+#include "state_finder.hpp"
+
+namespace eachwise::detail::binding {
+namespace {
+
+struct digest {
+  u64 value = 0;
+
+  void add(u64 word) {
+    const unsigned __int128 product =
+        static_cast<unsigned __int128>(value ^ word ^ 0x2D358DCCAA6C78A5) * 0x9E3779B97F4A7C15;
+    value = static_cast<u64>(product) ^ static_cast<u64>(product >> 64);
+  }
+  void add(const void* address) { add(reinterpret_cast<u64>(address)); }
+};
+
+struct fingerprints {
+  digest structure;  ///< all that parameters are sorted by
+  digest addresses;
+  bool has_subclasses = false;
+
+  [[gnu::flatten]] void add(const at::Tensor& tensor) {
+    c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
+    const c10::impl::SizesAndStrides& shape = impl.sizes_and_strides();
+    const bool requires_grad = impl.autograd_meta() != nullptr && impl.requires_grad();
+    has_subclasses = has_subclasses || impl.is_python_dispatch();
+    structure.add(impl.key_set().raw_repr());
+    structure.add(shape.size() << 32 | static_cast<u64>(impl.dtype().toScalarType()) << 16 |
+                  u64{static_cast<u8>(impl.device().index())} << 8 | u64{requires_grad});
+    for (std::size_t d = 0; d < shape.size(); ++d)
+      structure.add(
+          static_cast<u64>(shape.sizes_data()[d] ^ shape.strides_data()[d] << 32 ^ shape.strides_data()[d] >> 32));
+    if (const c10::StorageImpl* storage = impl.unsafe_storage().unsafeGetStorageImpl();
+        storage != nullptr && !impl.is_python_dispatch())
+      addresses.add(static_cast<const char*>(storage->data()) + impl.storage_offset() * impl.dtype().itemsize());
+  }
+
+  void add_state(PyObject* dict) {
+    PyObject* key = nullptr;
+    PyObject* value = nullptr;
+    structure.add(static_cast<u64>(PyDict_GET_SIZE(dict)));
+    for (Py_ssize_t cursor = 0; PyDict_Next(dict, &cursor, &key, &value) != 0;) {
+      structure.add(static_cast<u64>(PyObject_Hash(key)) ^ reinterpret_cast<u64>(Py_TYPE(value)));
+      if (is_tensor(value)) add(THPVariable_Unpack(value));
+    }
+  }
+};
+
+/// Takes each group's parameters, and the state. Gives a hash of their structure, one of their addresses, each
+/// parameter's dict of state or None, and whether any tensor has its own dispatch. None if a parameter is no tensor, or
+/// its state no dict.
+py::object survey(const py::list& groups, const py::dict& state) {
+  fingerprints found;
+  state_finder finder(state.ptr());
+  std::vector<PyObject*> dicts;
+  for (const py::handle group : groups) {
+    const py::object listed = own(PySequence_Fast(group.ptr(), "step: a group's params must be a list"));
+    found.structure.add(entries_in(listed).size());
+    for (PyObject* each : entries_in(listed)) {
+      PyObject* const dict = finder.find(each);
+      if (!is_tensor(each) || (dict != nullptr && !PyDict_CheckExact(dict))) return py::none();
+      const at::Tensor& parameter = THPVariable_Unpack(each);
+      found.structure.add(each);
+      found.add(parameter);
+      const c10::AutogradMetaInterface* meta = parameter.unsafeGetTensorImpl()->autograd_meta();
+      if (meta != nullptr && meta->grad().defined()) found.add(meta->grad());
+      if (dict != nullptr) found.add_state(dict);
+      dicts.push_back(dict == nullptr ? Py_None : dict);
+    }
+  }
+  found.structure.add(state.size());
+  return py::make_tuple(found.structure.value, found.addresses.value, tuple_of(dicts), found.has_subclasses);
+}
+
+/// One object; or equal numbers or strings of one type; or tuples of those.
+bool is_same(PyObject* a, PyObject* b) {
+  if (a == b || Py_TYPE(a) != Py_TYPE(b)) return a == b;
+  if (PyFloat_CheckExact(a)) return bit_cast<u64>(PyFloat_AS_DOUBLE(a)) == bit_cast<u64>(PyFloat_AS_DOUBLE(b));
+  if (PyLong_CheckExact(a) || PyUnicode_CheckExact(a)) return PyObject_RichCompareBool(a, b, Py_EQ) == 1;
+  if (!PyTuple_CheckExact(a) || PyTuple_GET_SIZE(a) != PyTuple_GET_SIZE(b)) return false;
+  for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(a); ++i) {
+    if (!is_same(PyTuple_GET_ITEM(a, i), PyTuple_GET_ITEM(b, i))) return false;
+  }
+  return true;
+}
+
+/// Whether it is a 0-d tensor on the CPU that a double holds exactly, as counts are.
+bool is_count(PyObject* value) {
+  if (Py_TYPE(value) != reinterpret_cast<PyTypeObject*>(THPVariableClass)) return false;
+  const at::Tensor& tensor = THPVariable_Unpack(value);
+  const c10::ScalarType type = tensor.scalar_type();
+  return tensor.is_cpu() && tensor.dim() == 0 && (type == c10::kFloat || type == c10::kDouble || type == c10::kLong) &&
+         has_own_memory(tensor) && !tensor.is_neg();
+}
+
+/// The bits of a count, as a double or an int64.
+u64 count_bits(PyObject* count) {
+  const at::Tensor& tensor = THPVariable_Unpack(count);
+  if (tensor.scalar_type() == c10::kFloat)
+    return bit_cast<u64>(double{*static_cast<const float*>(tensor.const_data_ptr())});
+  return *static_cast<const u64*>(tensor.const_data_ptr());
+}
+
+/// The number that all counts hold; None if they differ, or are no counts.
+py::object shared_count(std::span<PyObject*> column) {
+  const auto type_of = [](PyObject* count) { return THPVariable_Unpack(count).scalar_type(); };
+  for (PyObject* each : column) {
+    if (!is_count(each) || type_of(each) != type_of(column[0]) || count_bits(each) != count_bits(column[0]))
+      return py::none();
+  }
+  const u64 bits = count_bits(column[0]);
+  return own(type_of(column[0]) == c10::kLong ? PyLong_FromLongLong(static_cast<i64>(bits))
+                                              : PyFloat_FromDouble(bit_cast<double>(bits)));
+}
+
+/// Takes dicts. For each key whose values are tensors or differ, it gives a tuple of those, and their `shared_count`.
+/// None if the dicts have other keys.
+py::object columns_of(const py::tuple& given) {
+  const std::span<PyObject*> dicts = entries_in(given);
+  for (PyObject* dict : dicts) {
+    if (!PyDict_Check(dict) || PyDict_GET_SIZE(dict) != PyDict_GET_SIZE(dicts[0])) return py::none();
+  }
+  py::dict found;
+  std::vector<Py_ssize_t> cursors(dicts.size());
+  std::vector<PyObject*> column(dicts.size());
+  PyObject* key = nullptr;
+  PyObject* first = nullptr;
+  for (Py_ssize_t cursor = 0; !dicts.empty() && PyDict_Next(dicts[0], &cursor, &key, &first) != 0;) {
+    bool is_shared = !is_tensor(first);
+    for (std::size_t i = 0; i < dicts.size(); ++i) {
+      if ((column[i] = entry_of(dicts[i], key, cursors[i])) == nullptr) return py::none();
+      is_shared = is_shared && is_same(first, column[i]);
+    }
+    if (!is_shared) found[key] = py::make_tuple(tuple_of(column), shared_count(column));
+  }
+  return std::move(found);
+}
+
+/// Takes counts, and a number for all or a tuple with one for each.
+void fill_counts(const py::tuple& counts, py::handle numbers) {
+  Py_ssize_t position = 0;
+  for (PyObject* each : entries_in(counts)) {
+    const py::handle number = PyTuple_Check(numbers.ptr()) ? PyTuple_GetItem(numbers.ptr(), position++) : numbers.ptr();
+    if (!number || !is_count(each))
+      throw py::type_error("fill_counts: it takes 0-d tensors on the CPU, and a number for each");
+    const at::Tensor& tensor = THPVariable_Unpack(each);
+    void* const place = tensor.mutable_data_ptr();
+    if (tensor.scalar_type() == c10::kLong) *static_cast<i64*>(place) = number.cast<i64>();
+    if (tensor.scalar_type() == c10::kDouble) *static_cast<double*>(place) = PyFloat_AsDouble(number.ptr());
+    if (tensor.scalar_type() == c10::kFloat)
+      *static_cast<float*>(place) = static_cast<float>(PyFloat_AsDouble(number.ptr()));
+    tensor.unsafeGetTensorImpl()->bump_version();
+  }
+}
+
+}  // namespace
+
+void define_survey(py::module_& module) {
+  module.def("survey", survey).def("columns_of", columns_of).def("fill_counts", fill_counts);
+}
+
+}  // namespace eachwise::detail::binding
