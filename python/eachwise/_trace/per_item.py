@@ -134,7 +134,12 @@ def _binary(function: Callable[[Any, Any], Any], reflected: bool) -> Callable[[N
         if type(other) not in (Numbers, *_PLAIN):
             return NotImplemented
         others = other.values if type(other) is Numbers else itertools.repeat(other)
-        return Numbers(list(map(function, others, self.values) if reflected else map(function, self.values, others)))
+        columns = (others, self.values) if reflected else (self.values, others)
+        try:
+            return Numbers(list(map(function, *columns)))
+        except ArithmeticError:  # which the function may catch, and must then catch only for the items that raise
+            agreed(list(zip(*columns, strict=False)))
+            raise
 
     return method
 
