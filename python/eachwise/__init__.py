@@ -5,6 +5,7 @@ from ._clip import clip_grad_norm_
 from ._enable import disable, enable, enabled
 from ._explain import explain
 from ._fuse import fuse
+from ._fuse_step import fuse_step
 from ._paths import get_include
 from ._stats import stats
 
@@ -17,6 +18,7 @@ __all__ = [
     "explain",
     "foreach",
     "fuse",
+    "fuse_step",
     "get_include",
     "optim",
     "stats",

@@ -16,6 +16,7 @@ def _parser() -> argparse.ArgumentParser:
     bench.add_arguments(commands.add_parser("bench", help="check and time eachwise beside PyTorch"))
     run = commands.add_parser("run", help="run a script with eachwise enabled, and say at exit what ran where")
     run.add_argument("-m", dest="as_module", action="store_true", help="the script is a module's name")
+    run.add_argument("--all-optimizers", action="store_true", help="fuse any optimizer's step, not only torch.optim's")
     run.add_argument("script", nargs=argparse.PARSER, help="and its arguments")
     return parser
 
@@ -40,7 +41,7 @@ def main() -> int:
         script, *args = options.script
         if not options.as_module and not os.path.exists(script):
             parser.error(f"run: there is no script {script!r}")
-        _run.run_script(script, args, options.as_module)
+        _run.run_script(script, args, options.as_module, options.all_optimizers)
         return 0
     if options.command == "info":
         print(_info.describe())

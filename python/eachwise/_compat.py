@@ -154,3 +154,98 @@ def may_have_gpu() -> bool:
         except OSError:
             return False
     return count != 0
+
+
+is_any_autocast_enabled = torch._C._is_any_autocast_enabled
+set_grad_mode = torch._C._set_grad_enabled
+push_function_mode: Callable[[Any], None] = torch._C._push_on_torch_function_stack
+pop_function_mode = torch._C._pop_torch_function_stack
+
+
+@contextlib.contextmanager
+def without_function_modes() -> Iterator[None]:
+    """Subclasses keep their overrides."""
+    modes = [pop_function_mode() for _ in range(torch._C._len_torch_function_stack())]
+    try:
+        yield
+    finally:
+        for mode in reversed(modes):
+            push_function_mode(mode)
+
+
+def default_device() -> torch.device:
+    """`torch.get_default_device` takes microseconds even if none is set."""
+    return torch.get_default_device() if torch._C._len_torch_function_stack() else torch.device("cpu")
+
+
+def leaves_functions_alone(kind: type[Tensor]) -> bool:
+    """Whether a class of tensors is as good as Tensor, as Parameter is."""
+    overrides = kind.__torch_function__ is not torch._C._disabled_torch_function_impl  # type: ignore[attr-defined]
+    return kind is Tensor or (not overrides and kind.__torch_dispatch__ is Tensor.__torch_dispatch__)
+
+
+def tensor_without_memory(kind: type[Tensor], shape: torch.Size, dtype: torch.dtype, device: torch.device) -> Tensor:
+    """An extension that is given it raises when it asks for the address to write to."""
+    with unobserved():
+        tensor: Tensor = Tensor._make_wrapper_subclass(kind, shape, dtype=dtype, device=device)
+        torch._C._set_throw_on_mutable_data_ptr(tensor)  # type: ignore[attr-defined]
+    return tensor
+
+
+def has_step_hooks(optimizer: Any) -> bool:
+    own = (vars(optimizer).get(f"_optimizer_step_{when}_hooks") for when in ("pre", "post"))
+    return bool(any(own) or stock_optimizer._global_optimizer_pre_hooks or stock_optimizer._global_optimizer_post_hooks)
+
+
+_HOOKED_STEP = stock_optimizer.Optimizer.profile_hook_step(print).__code__
+
+
+def cell_of_hooked_step(step: Any) -> Any:
+    """Where the wrapper that runs an optimizer's hooks keeps the step; None if it is not among the step's wrappers."""
+    found = inspect.unwrap(step, stop=lambda each: getattr(each, "__code__", None) is _HOOKED_STEP)
+    is_hooked = getattr(found, "__code__", None) is _HOOKED_STEP
+    return found.__closure__[_HOOKED_STEP.co_freevars.index("func")] if is_hooked else None
+
+
+def after_hooking_steps(notify: Callable[[type], None]) -> Callable[[], None]:
+    """Tells of an optimizer's class whenever PyTorch has seen to that wrapper. Gives the way to stop it."""
+    base = stock_optimizer.Optimizer
+    stock = base._patch_step_function
+
+    def patch(self: Any) -> None:
+        stock(self)
+        notify(type(self))
+
+    base._patch_step_function = patch  # type: ignore[method-assign]
+    return lambda: setattr(base, "_patch_step_function", stock)
+
+
+def members_of(module: torch.nn.Module) -> tuple[list[Tensor], list[Tensor]] | None:
+    """What `parameters()` and `buffers()` give, in a fifth of their time. None if a class overrides how they do."""
+    modules: dict[int, Any] = {}
+    pending: list[Any] = [module]
+    while pending:
+        if (each := pending.pop()) is not None and id(each) not in modules:
+            modules[id(each)] = each
+            pending += reversed(each._modules.values())
+    stock = torch.nn.Module
+    names = ("parameters", "named_parameters", "buffers", "named_buffers", "_named_members")
+    if any(kind.named_modules is not stock.named_modules for kind in set(map(type, modules.values()))) or any(
+        getattr(type(module), name) is not getattr(stock, name) for name in names
+    ):
+        return None
+
+    def members(name: str) -> list[Tensor]:
+        found = list(
+            itertools.chain.from_iterable(map(dict.values, map(getattr, modules.values(), itertools.repeat(name))))
+        )
+        by_id = dict(zip(map(id, found), found, strict=True))
+        by_id.pop(id(None), None)
+        return list(by_id.values())
+
+    return members("_parameters"), members("_buffers")
+
+
+def has_only_module(averaged_model: torch.nn.Module) -> bool:
+    """Whether all parameters of an `AveragedModel` are those of its copy, which a subclass may change."""
+    return not averaged_model._parameters and list(averaged_model._modules) == ["module"]

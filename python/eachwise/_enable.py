@@ -8,8 +8,10 @@ from typing import Any
 
 import torch
 from torch.nn.utils import clip_grad
+from torch.optim.swa_utils import AveragedModel
 
-from . import _binding, _clip, _compat, _lists
+from . import _averaging, _binding, _clip, _compat, _lists
+from ._fuse_step import switch
 
 _CLIPPING = (_clip.clip_grad_norm_, _clip.clip_grad_value_, _clip.get_total_norm, _clip.clip_grads_with_norm_)
 
@@ -30,19 +32,35 @@ def _switch(ours: Callable[..., Any], stock: Callable[..., Any]) -> Callable[...
     return either
 
 
-def enable() -> None:
-    """Runs `torch._foreach_*`, the fused optimizers and gradient clipping on eachwise, for tensors on a GPU.
+def _update_parameters(stock: Callable[..., None]) -> Callable[..., None]:
+    def ours(self: AveragedModel, model: torch.nn.Module) -> None:
+        if not _averaging.update_parameters(self, model, serve_cpu):
+            stock(self, model)
+
+    return _switch(ours, stock)
+
+
+def enable(*, all_optimizers: bool = False) -> None:
+    """For tensors on a GPU, runs these on eachwise: the steps of `torch.optim`'s own classes, as `fuse_step` would,
+    `torch._foreach_*`, gradient clipping, and `AveragedModel`. With `all_optimizers`, any optimizer's step.
 
     It applies to the whole process; call it while no other thread is running PyTorch ops.
     """
     global _undo
+    if not isinstance(all_optimizers, bool):
+        raise TypeError(f"enable: all_optimizers must be a bool, not {type(all_optimizers).__name__}")
     with _lock, contextlib.ExitStack() as undo:
+        if _lists.serves_dispatcher and all_optimizers:
+            switch.widen(all_optimizers=True)
         if _undo is not None:
             return
         has_work = serve_cpu or _compat.may_have_gpu()
         if has_work:
             _binding.load().enable(_lists.overloads(), serve_cpu)
             undo.callback(_binding.load().disable)
+            undo.callback(switch.switch_on(all_optimizers, serve_cpu))
+            undo.callback(setattr, AveragedModel, "update_parameters", AveragedModel.update_parameters)
+            AveragedModel.update_parameters = _update_parameters(AveragedModel.update_parameters)  # type: ignore[method-assign]
         for ours in _CLIPPING:
             public_name, inner_name = ours.__name__, _compat.CLIPPING_NAMES.get(ours.__name__, ours.__name__)
             either = _switch(ours, getattr(clip_grad, inner_name))
@@ -62,14 +80,15 @@ def disable() -> None:
 
 
 @contextlib.contextmanager
-def enabled() -> Iterator[None]:
+def enabled(*, all_optimizers: bool = False) -> Iterator[None]:
     """`enable()` for a block, after which things are as they were before it."""
-    was_on = _undo is not None
-    enable()
+    was_on, had_all = _undo is not None, switch.Enabled.for_all
+    enable(all_optimizers=all_optimizers)
     try:
         yield
     finally:
         if was_on:
             enable()
+            switch.widen(had_all)
         else:
             disable()

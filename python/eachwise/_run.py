@@ -17,13 +17,15 @@ def report() -> str:
         f"in {counts['launches']:,} launches; handed {sum(counts['fallbacks'].values()):,} items to PyTorch"
     ]
     for name, operation in counts["operations"].items():
-        handed = "".join(f"; {items:,} to PyTorch ({reason})" for reason, items in operation["fallbacks"].items())
+        between = "\n    " if name.endswith(".step") else "; "  # a step's reasons are sentences
+        reasons = operation["fallbacks"].items()
+        handed = "".join(f"{between}{items:,} to PyTorch ({reason})" for reason, items in reasons)
         lines.append(f"  {name}: {operation['calls']:,} calls, {operation['items']:,} items{handed}")
     return "\n".join(lines)
 
 
-def run_script(target: str, args: list[str], as_module: bool) -> None:
-    enable()
+def run_script(target: str, args: list[str], as_module: bool, all_optimizers: bool) -> None:
+    enable(all_optimizers=all_optimizers)
     process = os.getpid()
     # One write, so that the reports of several ranks do not interleave; and none from a forked child.
     atexit.register(lambda: os.getpid() == process and sys.stderr.write(report() + "\n"))

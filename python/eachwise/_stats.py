@@ -31,11 +31,13 @@ def stats() -> Stats:
 
     `launches` counts kernel launches, and passes of the CPU back end; `compiles` and `cache_loads`, the kernels that
     were compiled or read from disk. `calls` and `items` count what eachwise ran, and `fallbacks` the items that it
-    handed to PyTorch, by reason. `operations` has those three for each operation that was used.
+    handed to PyTorch, by reason. `operations` has those three for each operation that was used. An optimizer's
+    step is one such, as "AdamW.step", and its reasons start with a line of its code.
     """
     launches, compiles, cache_loads, rows = _binding.loaded.counts() if _binding.loaded else (0, 0, 0, [])
     operations: dict[str, OperationStats] = {}
-    for name, calls, by_reason in rows:
+    unknown = [(name, 0, {}) for name in _handed_over.keys() - {row[0] for row in rows}]
+    for name, calls, by_reason in [*rows, *unknown]:
         items = by_reason.pop("none", 0)
         fallbacks = dict(Counter(by_reason) + _handed_over.get(name, Counter()))
         if calls or fallbacks:

@@ -1,0 +1,220 @@
+"""Finds out what a step would do, and whether the shortcut through cohorts can be trusted with it. Writes nothing."""
+
+import itertools
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import _binding, _compat, _stats
+from .._distributed import dtensor_class, shards_of
+from .._trace.per_item import Disagreement
+from .check import check
+from .cohorts import GRAD, Cohort, Layout, Retry, inputs_of, sort
+from .contents import Contents
+from .course import Course
+from .execution import frame_for, run_all
+from .recorder import Recorder
+from .refusal import FormsDiffer, Refusal
+from .shadow import Call
+from .surroundings import Watch
+from .writes import Writes, commit_state
+
+_PARAMS = operator.itemgetter("params")
+_NEUTRAL = frozenset({0, 1}).__contains__
+_MOST_KEPT = 16  # of each thing that is kept for a structure or a set of addresses
+_MOST_OPERATIONS = 100_000  # on the tapes
+_STEPS_BETWEEN_MERGES = 128
+
+
+class CreatesState(Refusal):
+    """The plain step takes this one: it happens once, and would need kernels of its own."""
+
+
+class Plan:
+    def __init__(self, name: str, courses: Sequence[Course], shared: Writes, draws: Sequence[tuple[int, int]]) -> None:
+        self._name, self._shared, self._draws = name, shared, draws
+        self.returned = courses[0].run.returned
+        self.courses = [course for course in courses if course.program]
+        self.frames = [
+            frame_for(name, each.program, each.contents, each.numbers, each.captured) for each in self.courses
+        ]  # type: ignore[arg-type]
+
+    def take(self) -> Any:
+        has_grad_mode = torch.is_grad_enabled()
+        _compat.set_grad_mode(False)
+        try:
+            run_all(self.frames, [course.scopes for course in self.courses], self._draws)
+            for course, frame in zip(self.courses, self.frames, strict=True):
+                commit_state(course.contents, course.run.states[0], frame)
+                for operation in frame.program.schedule.left_to_pytorch:
+                    _stats.count_handed_over(self._name, operation, frame.items)
+            self._shared.commit()
+        finally:
+            _compat.set_grad_mode(has_grad_mode)
+        return self.returned
+
+
+class _Sorting:
+    """The cohorts for one structure of the parameters."""
+
+    def __init__(self, roots: list[Cohort], extras: list[Any]) -> None:
+        self.roots, self.cohorts, self.extras = roots, roots, extras
+        self.steps = 0
+        self.keys: dict[Any, Any] = {}  # of checks, by what is quicker to tell
+        self.apart: set[Any] = set()  # the addresses that are known not to overlap
+
+
+class Planner:
+    """What is kept between the steps of one optimizer. It holds no gradient and no state."""
+
+    def __init__(self, name: str, shadow: Any, is_trusted: bool) -> None:
+        self.name, self.shadow, self.is_trusted = name, shadow, is_trusted
+        self.novelties = 0  # the steps that needed a check, or went a new way
+        self._layouts: dict[Any, Layout] = {}
+        self._sortings: dict[Any, _Sorting] = {}
+        self._verdicts: dict[Any, Any] = {}
+        self._texts: dict[Any, int] = {}
+        self._operations = 0
+
+    def forget_checks(self) -> None:
+        self._verdicts.clear()
+
+    def _survey(self, optimizer: Any) -> tuple[_Sorting, Any, Sequence[Any]]:
+        groups, state = optimizer.param_groups, optimizer.state
+        found = _binding.load().survey(list(map(_PARAMS, groups)), state) if isinstance(state, dict) else None
+        if found is None or not found[2]:
+            raise Refusal("its groups or its state are not of the usual kind")
+        structure, addresses, states, has_subclasses = found
+        if has_subclasses and dtensor_class():
+            tensors = _all_inputs(groups, states)
+            structure, addresses = (
+                (structure, *_compat.specs_of(tensors)),
+                tuple(map(Tensor.data_ptr, shards_of(tensors))),
+            )
+        if self._operations > _MOST_OPERATIONS:
+            self._layouts, self._sortings, self._texts, self._verdicts, self._operations = {}, {}, {}, {}, 0
+        if structure not in self._sortings:
+            if len(self._sortings) >= _MOST_KEPT:
+                del self._sortings[next(iter(self._sortings))]
+            extras = [key for key in state if not isinstance(key, Tensor)]
+            self._sortings[structure] = _Sorting(sort(groups, states, self._layouts), extras)
+        return self._sortings[structure], addresses, states
+
+    def _courses(
+        self, sorting: _Sorting, call: Call, groups: Any, states: Sequence[Any], watch: Watch | None
+    ) -> list[Course]:
+        sorting.steps += 1  # what has split a cohort may have passed
+        pending = (sorting.cohorts if sorting.steps % _STEPS_BETWEEN_MERGES else sorting.roots)[::-1]
+        courses: list[Course] = []
+        while pending:
+            if len(pending) + len(courses) > max(12, len(states) // 8):
+                raise Refusal("its parameters go too many different ways for fusing to pay")
+            cohort = pending.pop()
+            try:
+                contents = Contents(cohort, groups, states)
+                if watch is not None:
+                    watch.add_options(contents.group.values())
+                courses.append(Course(self.name, self.shadow, call, contents, self.is_trusted))
+            except Retry:
+                pending.append(cohort)
+            except Disagreement as split:
+                pending += cohort.split(cohort.lanes_to_items(split.values))[::-1]
+            except FormsDiffer as split:
+                pending += cohort.split(map(split.answers.__getitem__, cohort.form_of))[::-1]
+        # A branch on a tensor's value splits another way in each step.
+        sorting.cohorts = (
+            sorting.roots if any(course.reads for course in courses) else [course.cohort for course in courses]
+        )
+        return courses
+
+    def _path(self, course: Course) -> tuple[Any, ...]:
+        """A number that stops being 0 or 1 counts as another path, since it may have hidden a dependence."""
+        run, program = course.run, course.program
+        if program is not None and program.identity is None:
+            program.identity = self._texts.setdefault(program.text(), len(self._texts))
+        changes = (*run.states, run.groups[0], run.attributes, run.extras)
+        keys = [change.key for each in changes for change in each]
+        return course.cohort.family.names, program and program.identity, *map(_NEUTRAL, course.numbers), *keys
+
+    def _verdict(
+        self, optimizer: Any, call: Call, sorting: _Sorting, courses: list[Course], states: Any, shared: Writes
+    ) -> Any:
+        quick = tuple([(course.cohort, self._path(course)) for course in courses])
+        if quick not in sorting.keys:
+            by_group: dict[int, set[Any]] = {}
+            for cohort, path in quick:
+                for group in cohort.groups:
+                    by_group.setdefault(group, set()).add(path)
+            # The order of random draws holds only for these very parameters.
+            has_draws = any(course.program and course.program.draws for course in courses)
+            if len(sorting.keys) >= _MOST_KEPT:
+                sorting.keys.clear()
+            paths = frozenset(map(frozenset, by_group.values()))
+            sorting.keys[quick] = len(by_group), len(states), quick if has_draws else paths
+        key = sorting.keys[quick]
+        if key not in self._verdicts:
+            self.novelties += 1
+            if len(self._verdicts) >= _MOST_KEPT**2:
+                self._verdicts.clear()
+            try:
+                self._verdicts[key] = check(optimizer, self.shadow, call, courses, states, shared)
+            except Refusal as refusal:
+                self._verdicts[key] = Refusal(refusal.reason, refusal.place)
+            except (Disagreement, FormsDiffer):
+                self._verdicts[key] = Refusal("its parameters are on several devices")
+        verdict = self._verdicts[key]
+        if isinstance(verdict, Refusal):
+            raise Refusal(verdict.reason, verdict.place)
+        return verdict
+
+    def plan(self, optimizer: Any, call: Call, watch: Watch | None, only_explains: bool = False) -> Plan:
+        sorting, addresses, states = self._survey(optimizer)
+        groups = optimizer.param_groups
+        if sorting.extras:
+            call = call._replace(extras={key: optimizer.state[key] for key in sorting.extras})
+            if watch is not None:
+                watch.add(call.extras.values())
+        grown = Recorder.grown
+        try:
+            courses = self._courses(sorting, call, groups, states, watch)
+        finally:
+            self._operations += Recorder.grown - grown
+            self.novelties += Recorder.grown != grown
+        shared = Writes()
+        for course in courses:
+            if course.run.creates_state:
+                if only_explains:
+                    return Plan(self.name, courses, shared, ())
+                raise CreatesState("it creates state")
+            shared.add_shared(optimizer, course.run)
+            shared.add_groups(groups, course.contents, course.run.groups[0])
+        plan = Plan(self.name, courses, shared, self._verdict(optimizer, call, sorting, courses, states, shared))
+        _refuse_overlap(plan, sorting, addresses)
+        return plan
+
+
+def _all_inputs(groups: Sequence[dict[str, Any]], states: Sequence[Any]) -> tuple[Tensor, ...]:
+    inputs = map(inputs_of, itertools.chain.from_iterable(map(_PARAMS, groups)), states)
+    return tuple(itertools.chain.from_iterable(map(dict.values, inputs)))
+
+
+def _refuse_overlap(plan: Plan, sorting: _Sorting, addresses: Any) -> None:
+    """Cohorts run one after the other, which gives the plain step's result only if they share no memory."""
+    captured = tuple([tensor for course in plan.courses for tensor in course.captured.values()])
+    writes_gradients = any(GRAD in frame.program.schedule.written for frame in plan.frames)
+    key = addresses, writes_gradients, *map(Tensor.data_ptr, captured)
+    if key in sorting.apart:
+        return
+    written, read = [], [captured]
+    for course in plan.courses:
+        for name in course.cohort.family.names:
+            column = shards_of(tuple(course.contents.column(name)))
+            (read if name == GRAD and not writes_gradients else written).append(column)
+    if _binding.load().shares_memory(written, read, True):
+        raise Refusal("some of its parameters, gradients or state share memory")
+    if len(sorting.apart) >= _MOST_KEPT:
+        sorting.apart.clear()
+    sorting.apart.add(key)
