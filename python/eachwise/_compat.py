@@ -249,3 +249,10 @@ def members_of(module: torch.nn.Module) -> tuple[list[Tensor], list[Tensor]] | N
 def has_only_module(averaged_model: torch.nn.Module) -> bool:
     """Whether all parameters of an `AveragedModel` are those of its copy, which a subclass may change."""
     return not averaged_model._parameters and list(averaged_model._modules) == ["module"]
+
+
+def is_name_of_hooks(attribute: str) -> bool:
+    return attribute.startswith("_optimizer_") and attribute.endswith("_hooks")
+
+
+has_function_modes = torch._C._is_torch_function_mode_enabled

@@ -1,5 +1,6 @@
 """Records the step over all the real parameters, and holds that against what the cohorts would do."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ from torch import Tensor
 from .cohorts import BY_GROUP, Cohort, Item, Layout
 from .contents import Contents
 from .course import CARRIES, Course, first_difference
+from .program import Program
 from .recorder import Recorder
 from .refusal import Refusal
 from .shadow import Call, Lanes, Run
@@ -47,15 +49,15 @@ def _of_item(cohort: Cohort, row: int, value: Any, kind: type) -> Any:
 
 
 def _check_programs(run: Run, places: Sequence[tuple[Course, int]]) -> None:
-    texts = {course: course.program.text() for course, _ in dict(places).items() if course.program}
+    text_of = functools.cache(Program.text)
     for program, (course, row) in zip(run.programs, places, strict=True):
         assert course.program is not None
-        if program.text() != texts[course]:
+        if program.text() != text_of(course.program):
             raise Refusal(CARRIES, first_difference(course.program, program))
         for own, other, place in zip(
             program.all_positions(), course.program.all_positions(), program.all_places(), strict=True
         ):
-            if run.numbers[own] != _of_item(course.cohort, row, course.numbers[other], tuple):
+            if run.recorder.numbers[own] != _of_item(course.contents.cohort, row, course.numbers[other], tuple):
                 raise Refusal("a number for one parameter depends on the others", place)
 
 
@@ -71,7 +73,7 @@ def _check_totals(run: Run, places: Sequence[tuple[Course, int]]) -> None:
             if step.function.run is NotImplementedError and step.function.name not in ("input", "capture")
         ]
         for ordinal, (total, kind, is_global) in enumerate(zip(program.totals, kinds, course.scopes, strict=True)):
-            group = None if is_global else course.cohort.items[row].group
+            group = None if is_global else course.contents.cohort.items[row].group
             together.setdefault((ordinal, kind, group), []).append((owner, total))
     for members in together.values():
         terms = sum(1 << owner for owner, _ in members)
@@ -86,41 +88,42 @@ def check(
     groups, layouts = optimizer.param_groups, dict[Any, Layout]()
 
     def alone(course: Course, item: Item) -> Contents:
-        return Contents(Cohort(course.cohort.family, [item], layouts, BY_GROUP), groups, states)
+        return Contents(Cohort(course.contents.cohort.family, [item], layouts, BY_GROUP), groups, states)
 
     by_position = {
         item.position: (course, row)
         for course in courses
         if course.program
-        for row, item in enumerate(course.cohort.items)
+        for row, item in enumerate(course.contents.cohort.items)
     }
     places = [by_position[position] for position in range(len(by_position))]
-    members = [alone(course, course.cohort.items[row]) for course, row in places]
+    members = [alone(course, course.contents.cohort.items[row]) for course, row in places]
     given: dict[int, tuple[Contents, list[Contents]]] = {
         item.group: (alone(course, item), [])
         for course in courses
         if not course.program
-        for item in course.cohort.items
+        for item in course.contents.cohort.items
     }
     for member in members:
         given.setdefault(member.cohort.groups[0], (member, []))[1].append(member)
-    recorder = Recorder(Operation(), _AllParameters(members, places))
+    scope = _AllParameters(members, places)
+    recorder = Recorder(Operation(), scope, scope.read)
     run = Run(shadow, call, recorder, [given[index] for index in range(len(groups))], real=True)
     _check_programs(run, places)
     _check_totals(run, places)
 
     found, wanted = Writes(), Writes()
     wanted.changes.update(shared.changes)
-    found.add_shared(optimizer, run)
+    found.add_shared(optimizer, run, recorder.captured)
     for group, changes in zip(groups, run.groups, strict=True):
         for change in changes:
             found.add([group], change)
     for state, changes, (course, row) in zip(states, run.states, places, strict=True):
         for change in changes if not run.creates_state else ():
             found.add([state], change)
-        for change in course.run.states[0]:
-            wanted.add([state], change._replace(value=_of_item(course.cohort, row, change.value, Lanes)))
-    returned = courses[0].run.returned
+        for change in course.changes.state:
+            wanted.add([state], change._replace(value=_of_item(course.contents.cohort, row, change.value, Lanes)))
+    returned = courses[0].returned
     if (
         run.creates_state
         or found.effects() != wanted.effects()

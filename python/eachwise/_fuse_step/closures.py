@@ -12,6 +12,10 @@ from .shadow import Call
 from .tape import Operation
 
 
+CALLED = object()
+"""Among a step's arguments, in place of a closure that has been called."""
+
+
 class _Reached(BaseException):
     def __init__(self, has_grad_mode: bool) -> None:
         self.has_grad_mode = has_grad_mode
@@ -41,7 +45,7 @@ def grad_mode_for(closure: Any, shadow: Any, call: Call, groups: Sequence[dict[s
     before = [group | {"params": _Untouchable()} for group in groups]
     after = list(map(dict, before))
     attributes = call.attributes | {"state": _Untouchable(), "param_groups": after}
-    shadow.__dict__, recorder = dict(attributes), Recorder(Operation(), _Untouchable())  # type: ignore[arg-type]
+    shadow.__dict__, recorder = dict(attributes), Recorder(Operation(), _Untouchable(), _too_early)  # type: ignore[arg-type]
     args, kwargs = with_closure(call.args, call.kwargs, closure, stop)
     try:
         run_step(recorder, call.step, (shadow, *args), kwargs)
@@ -63,7 +67,7 @@ def grad_mode_for(closure: Any, shadow: Any, call: Call, groups: Sequence[dict[s
     raise Refusal("it does not call its closure")
 
 
-def recording(step: Callable[..., Any], closure: Any, loss: Any) -> Callable[..., Any]:
+def recording(step: Callable[..., Any], loss: Any) -> Callable[..., Any]:
     """The step with a closure that has been called, and must not be called twice."""
 
     def with_loss(shadow: Any, *args: Any, **kwargs: Any) -> Any:
@@ -74,7 +78,7 @@ def recording(step: Callable[..., Any], closure: Any, loss: Any) -> Callable[...
                 raise Refusal("it calls its closure more than once")
             return losses.pop()
 
-        given, keywords = with_closure(args, kwargs, closure, once)
+        given, keywords = with_closure(args, kwargs, CALLED, once)
         return step(shadow, *given, **keywords)
 
     return with_loss

@@ -70,6 +70,7 @@ class Cohort:
         self.form_of = [numbered[item.form] for item in items]
         self.forms = len(numbered)
         self.device = items[0].form[0].device if family.names else torch.device("cpu")
+        self.is_on_gpu = self.device.type == "cuda"
         self.params = tuple(item.param for item in items)
         self.pick = picker([item.position for item in items])
         self.groups = list(dict.fromkeys(item.group for item in items))
@@ -90,6 +91,8 @@ class Cohort:
         self.lane_of = [numbered[key] for key in keys]
         self.lanes_to_items = picker(self.lane_of)
         self._measures: dict[tuple[Value, str], Any] = {}
+        self.replays: list[Any] = []
+        self.misses = 0  # the steps that no replay served, less those that one did
 
     def need_lanes(self, fineness: int) -> None:
         if fineness > self.fineness:

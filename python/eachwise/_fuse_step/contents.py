@@ -1,18 +1,19 @@
 """What a cohort's groups and state hold in this step, with one entry for all its parameters."""
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
 
 from .. import _binding, _compat
-from .._trace.per_item import Disagreement, Numbers
+from .._trace.per_item import Disagreement, Numbers, agreed
 from .cohorts import GRAD, PARAM, PLAIN, Cohort, is_plain
 from .counts import in_lanes, is_count
 from .refusal import Refusal
 
+_FIXED = PLAIN | {Numbers}
 _GRAD_OF = operator.attrgetter("grad")
 
 
@@ -46,12 +47,11 @@ def _option(values: Sequence[Any]) -> Any:
 
 
 class Contents:
-    """`group` and `state` have the first parameter's own entries for those that become proxies."""
+    """In `group` and `state`, None keeps the place of an entry that becomes a proxy."""
 
     def __init__(self, cohort: Cohort, groups: Sequence[dict[str, Any]], states: Sequence[Any]) -> None:
         self.cohort, self.forms, self.device = cohort, cohort.forms, cohort.device
         self.measure, self.of_items = cohort.measure, cohort.of_items
-        self.read: Callable[..., Any]
         self.group_counts: dict[str, tuple[Any, torch.dtype]] = {}
         self.group_tensors: dict[str, Sequence[Tensor]] = {}  # for each lane
         self.state_counts: dict[Any, tuple[Any, torch.dtype]] = {}
@@ -67,16 +67,17 @@ class Contents:
         columns = _binding.load().columns_of(groups)
         if columns is None:
             raise Disagreement(to_lanes(list(map(frozenset, groups))))
-        self.group = dict(groups[0])
+        self.first_group, self.group = groups[0], dict(groups[0])
         del self.group["params"]
         for key, (column, number) in columns.items():
             if key == "params":
                 continue
             if number is not None or all(map(is_count, column)):
                 number = in_lanes(to_lanes(list(map(Tensor.item, column)))) if number is None else number
-                self.group_counts[key] = number, Numbers(to_lanes([each.dtype for each in column])).one()
+                self.group_counts[key] = number, agreed(to_lanes([each.dtype for each in column]))
+                self.group[key] = None
             elif len(set(map(id, column))) > 1 and all(isinstance(each, Tensor) for each in column):
-                self.group_tensors[key] = to_lanes(column)
+                self.group_tensors[key], self.group[key] = to_lanes(column), None
             else:
                 self.group[key] = _option(to_lanes(column))
 
@@ -88,12 +89,12 @@ class Contents:
                     raise Refusal(f"its state keeps a {type(first).__name__} as {key!r}")
                 state[key] = self.of_items(column)
                 continue
-            self.columns["state", key] = column
+            self.columns["state", key], state[key] = column, None
             if number is not None or is_count(first):
                 number = self.of_items(list(map(Tensor.item, column))) if number is None else number
                 self.state_counts[key] = number, first.dtype
-        for key, value in state.items():
-            if ("state", key) not in self.columns and type(value) is not Numbers and not is_plain(value):
+        for key, value in () if _FIXED.issuperset(map(type, state.values())) else state.items():
+            if type(value) is not Numbers and not is_plain(value):
                 raise Refusal(f"its state keeps a {type(value).__name__} as {key!r}")
 
     def column(self, name: Any) -> Any:

@@ -1,5 +1,6 @@
 """0-d tensors on the CPU, such as step counts. Their values are known while a step is recorded, so `item()` is free."""
 
+import functools
 import itertools
 import operator
 from array import array
@@ -13,6 +14,7 @@ from .. import _compat
 from .._trace.per_item import Numbers
 from .functions import Function
 from .refusal import Refusal
+from .tracked import Tracked, apply, ask
 
 _OPERATORS = {name + suffix: getattr(operator, name) for name in ("add", "sub", "mul") for suffix in ("", "_")}
 
@@ -30,16 +32,23 @@ def in_lanes(values: Sequence[Any]) -> Any:
     return values[0] if is_shared else Numbers(values)
 
 
-def across_lanes(function: Callable[..., Any], *args: Any) -> Any:
+def _in_each_lane(function: Callable[..., Any], *args: Any) -> Any:
     if Numbers not in map(type, args):
         return function(*args)
-    return in_lanes(
-        list(map(function, *(arg.values if type(arg) is Numbers else itertools.repeat(arg) for arg in args)))
-    )
+    columns = (arg.values if type(arg) is Numbers else itertools.repeat(arg) for arg in args)
+    return in_lanes(list(map(function, *columns)))
+
+
+def across_lanes(function: Callable[..., Any], *args: Any) -> Any:
+    return apply(_in_each_lane, function, *args)
+
+
+def _to_float32(number: Any) -> Any:
+    return Numbers(array("f", number.values).tolist()) if type(number) is Numbers else array("f", (number,))[0]
 
 
 def to_float32(number: Any) -> Any:
-    return Numbers(array("f", number.values).tolist()) if type(number) is Numbers else array("f", (number,))[0]
+    return apply(_to_float32, number)
 
 
 class Count:
@@ -58,34 +67,54 @@ def quickly(name: str, first: Count, other: Any) -> Any:
     function = _OPERATORS.get(name)
     if type(other) is Count and other.dtype is first.dtype:
         other = other.number
-    if function is None or type(other) not in (float, int, Numbers):
+    if function is None or type(other) not in (float, int, Numbers, Tracked):
         return None
     if first.dtype is torch.float32:
         return to_float32(function(first.number, to_float32(other)))
     return function(first.number, other) if first.dtype is torch.float64 else None
 
 
-def compute(
-    function: Function, values: Sequence[Any], keywords: Sequence[str]
-) -> tuple[Count | None, Any, torch.dtype]:
-    """Has PyTorch do it. Gives the operand that is the result, if one is; and the result's number and dtype."""
-    positional = len(values) - len(keywords)
-    outcomes: dict[tuple[Any, ...], tuple[Count | None, Any, torch.dtype]] = {}
+class _Computation:
+    """PyTorch's function on counts of these dtypes, where None is for any other argument."""
 
-    def once(*numbers: Any) -> Any:
-        if numbers not in outcomes:
-            pairs = list(zip(values, numbers, strict=True))
-            args = [torch.tensor(x, dtype=like.dtype, device="cpu") if type(like) is Count else x for like, x in pairs]
-            result = function.run(*args[:positional], **dict(zip(keywords, args[positional:], strict=True)))
+    def __init__(self, function: Function, dtypes: tuple[torch.dtype | None, ...], keywords: tuple[str, ...]) -> None:
+        self._function, self._dtypes, self._keywords = function, dtypes, keywords
+        self._outcome = functools.lru_cache(maxsize=64, typed=True)(self._try)
+
+    def _try(self, *numbers: Any) -> tuple[Any, tuple[int | None, torch.dtype]]:
+        pairs, positional = zip(numbers, self._dtypes, strict=True), len(numbers) - len(self._keywords)
+        with _compat.unobserved():
+            args = [x if dtype is None else torch.tensor(x, dtype=dtype, device="cpu") for x, dtype in pairs]
+            result = self._function.run(*args[:positional], **dict(zip(self._keywords, args[positional:], strict=True)))
             if type(result) is not Tensor or result.dim() or not result.is_cpu:
-                raise Refusal(f"`{function.name}` of a count gives something other than a count")
-            same = (like for like, arg in zip(values, args, strict=True) if arg is result)
-            outcomes[numbers] = next(same, None), result.item(), result.dtype
-        return outcomes[numbers][1]
+                raise Refusal(f"`{self._function.name}` of a count gives something other than a count")
+            return result.item(), (next((at for at, arg in enumerate(args) if arg is result), None), result.dtype)
 
-    with _compat.unobserved():
-        number = across_lanes(once, *(each.number if type(each) is Count else each for each in values))
-    if len({dtype for _, _, dtype in outcomes.values()}) > 1:
-        next(each for each in values if type(each) is Numbers).one()
-    same, _, dtype = next(iter(outcomes.values()))
-    return same, number, dtype
+    def number(self, *numbers: Any) -> Any:
+        return self._outcome(*numbers)[0]
+
+    def kind(self, *numbers: Any) -> tuple[int | None, torch.dtype]:
+        """The position of the operand that is the result, if one is; and the result's dtype."""
+        return self._outcome(*numbers)[1]
+
+
+_computation = functools.cache(_Computation)
+
+
+def _one(number: Any) -> Any:
+    return number.one() if type(number) is Numbers else number
+
+
+def compute(function: Function, values: Sequence[Any], keywords: Sequence[str]) -> tuple[Count | None, Any, Any]:
+    """Has PyTorch do it. Gives the operand that is the result, if one is; and the result's number and dtype."""
+    computation = _computation(
+        function, tuple(each.dtype if type(each) is Count else None for each in values), tuple(keywords)
+    )
+    numbers = [each.number if type(each) is Count else each for each in values]
+    same, dtype = ask(_one, across_lanes(computation.kind, *numbers))
+    return None if same is None else values[same], across_lanes(computation.number, *numbers), dtype
+
+
+@functools.cache
+def conversion_to(dtype: torch.dtype) -> Callable[[Any], Any]:
+    return lambda number: torch.tensor(number, dtype=dtype, device="cpu").item()

@@ -1,10 +1,11 @@
-"""The course of one step for one cohort: a run for one parameter that stands for all."""
+"""The course of one step for one cohort, from a run for one parameter that stands for all."""
 
 import operator
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
+from torch import Tensor
 
 from .. import _compat
 from .cohorts import picker
@@ -13,10 +14,32 @@ from .execution import as_vector, frame_for, stages_of
 from .program import Program, program_to_read
 from .recorder import Recorder
 from .refusal import Refusal
-from .shadow import Call, Run
+from .shadow import Call, Change, Run
 from .tape import Operation
+from .tracked import Tracked
 
 CARRIES = "what it does to one parameter depends on the others"
+
+
+class Changes(NamedTuple):
+    state: list[Change]
+    group: list[Change]
+    attributes: list[Change]
+    extras: list[Change]
+    outside: list[Change]
+
+
+class Course(NamedTuple):
+    contents: Contents
+    program: Program | None  # None for groups without parameters
+    numbers: list[Any]
+    captured: dict[int, Tensor]
+    changes: Changes
+    returned: Any
+    scopes: Sequence[bool]  # of its totals: whether each is over all groups
+    reads: list[list[Any]]  # for each item
+    creates_state: bool
+    is_repeatable: bool  # it follows from what the step was given
 
 
 def first_difference(first: Program, second: Program) -> str:
@@ -25,82 +48,89 @@ def first_difference(first: Program, second: Program) -> str:
     return next((place for a, b, place in pairs if a != b and place), "")
 
 
-class Course:
-    def __init__(self, name: str, shadow: Any, call: Call, contents: Contents, is_trusted: bool) -> None:
-        self.name, self.contents, self.cohort = name, contents, contents.cohort
-        self.reads: list[Any] = []
-        self.scopes: Sequence[bool] = ()  # of its totals: whether each is over all groups
-        contents.read = self._evaluate
-        members = [contents] if self.cohort.family.names else []
-        try:
-            self.run = self._run(shadow, call, [members])
-            self.program = self.run.programs[0] if members else None
-            self.numbers, self.captured = self.run.numbers, self.run.recorder.captured
-            contents.read = self._recall
-            if not is_trusted and not self.run.creates_state:
-                self._compare(self._run(shadow, call, [members * 2, members]))
-        finally:
-            del contents.read  # a cycle would keep the gradients until the next collection
+def find_course(name: str, shadow: Any, call: Call, contents: Contents, is_trusted: bool) -> Course:
+    """A step that `is_trusted` is known not to count its parameters."""
+    cohort, reads = contents.cohort, list[list[Any]]()
 
-    def _run(self, shadow: Any, call: Call, groups: list[list[Contents]]) -> Run:
-        recorder = Recorder(self.cohort.layout.root, self.contents)
-        return Run(shadow, call, recorder, [(self.contents, members) for members in groups], real=False)
-
-    def _evaluate(self, recorder: Recorder, read: Operation, ordinal: int) -> Any:
+    def evaluate(recorder: Recorder, read: Operation, ordinal: int) -> Any:
         """Computes what Python asks for, for all items, and waits for it."""
         program = program_to_read(read)
         with _compat.without_function_modes(), torch.no_grad():
-            frame = frame_for(self.name, program, self.contents, recorder.numbers, recorder.captured)
+            frame = frame_for(name, program, contents, recorder.numbers, recorder.captured)
             next(stages_of(frame), None)
-            values = as_vector(frame, program.results[None]).tolist()
-        self.reads.append(values)
-        return self.cohort.of_items(values)
+            reads.append(as_vector(frame, program.results[None]).tolist())
+        return cohort.of_items(reads[-1])
 
-    def _recall(self, recorder: Recorder, read: Operation, ordinal: int) -> Any:
+    def recall(recorder: Recorder, read: Operation, ordinal: int) -> Any:
         """Programs include what they read, so if they turn out to be the same, so were these values."""
-        if ordinal >= len(self.reads):
+        if ordinal >= len(reads):
             raise Refusal(CARRIES)
-        return self.cohort.of_items(self.reads[ordinal])
+        return cohort.of_items(reads[ordinal])
 
-    def _compare(self, three: Run) -> None:
-        """With three parameters in two groups, a step that counts or carries anything gives other numbers than with
-        one. That is tried in every step, since it may start to matter in any."""
-        one = self.run
-        are_alike = (
-            three.states.count(one.states[0] if one.states else None) == len(three.states)
-            and three.groups.count(one.groups[0]) == len(three.groups)
-            and (three.attributes, three.extras, three.creates_state) == (one.attributes, one.extras, False)
-            and [(id(tensor), number) for tensor, number in three.outside]
-            == [(id(tensor), number) for tensor, number in one.outside]
-            and (three.returned is one.returned or three.returned == one.returned)
-        )
-        if not are_alike:
-            raise Refusal("what it stores depends on the number or the order of its parameters")
-        if self.program is None:
-            return
-        found = three.recorder.last.found
-        if (key := (self.program, three.programs[0])) not in found:
-            found[key] = self._pickers(self.program, three.programs)
-        own, *others = found[key]
-        numbers = [pick(three.numbers) for pick in others]
-        wanted = own(one.numbers)
-        if three.programs[0].totals:
-            # One parameter's own value looks like a total over one, so here the run with three gives the program.
-            self.program, self.numbers, self.captured = three.programs[0], three.numbers, three.recorder.captured
-            self.scopes = [total.terms.bit_count() == len(others) for total in self.program.totals]
-            is_alike = set(wanted) - {0, *one.recorder.captured} == set(numbers[0]) - {0, *self.captured}
-            wanted = numbers[0] if is_alike else ()
-        if numbers.count(wanted) != len(numbers):
-            differs = (any(map(operator.ne, each, each[1:])) for each in zip(wanted, *numbers, strict=False))
-            places = (place for place, is_it in zip(self.program.all_places(), differs, strict=False) if is_it)
-            raise Refusal("a number depends on the number or the order of its parameters", next(places, ""))
+    members = [contents] if cohort.family.names else []
+    one = run = Run(shadow, call, Recorder(cohort.layout.root, contents, evaluate), [(contents, members)], real=False)
+    if not is_trusted and not one.creates_state:
+        groups = [(contents, members * 2), (contents, members)]
+        three = Run(shadow, call, Recorder(cohort.layout.root, contents, recall), groups, real=False)
+        _compare(one, three)
+        # One parameter's own value looks like a total over one, so only the run with three shows totals.
+        run = three if members and three.programs[0].totals else one
+    program = run.programs[0] if members else None
+    changes = Changes(one.states[0] if members else [], one.groups[0], one.attributes, one.extras, one.outside)
+    scopes = [total.terms.bit_count() == len(run.programs) for total in program.totals] if program else []
+    is_repeatable = not (reads or one.creates_state or run.recorder.has_looked_outside)
+    found = run.recorder
+    return Course(
+        contents,
+        program,
+        found.numbers,
+        found.captured,
+        changes,
+        one.returned,
+        scopes,
+        reads,
+        one.creates_state,
+        is_repeatable,
+    )
 
-    @staticmethod
-    def _pickers(own: Program, programs: Sequence[Program]) -> list[Any]:
-        wanted = programs[0] if programs[0].totals else own
-        for program in programs:
-            if program.text() != wanted.text():
-                raise Refusal(CARRIES, first_difference(wanted, program))
-        if [each.text() for each in own.reads] != [each.text() for each in wanted.reads]:
-            raise Refusal(CARRIES)
-        return [picker(program.all_positions()) for program in (own, *programs)]
+
+def _compare(one: Run, three: Run) -> None:
+    """With three parameters in two groups, a step that counts or carries anything gives other numbers than with one.
+    That is tried in every step, since it may start to matter in any."""
+    are_alike = (
+        three.states == one.states * 3
+        and three.groups == one.groups * 2
+        and (three.attributes, three.extras, three.creates_state) == (one.attributes, one.extras, False)
+        and three.outside == one.outside
+        and (three.returned is one.returned or three.returned == one.returned)
+    )
+    if not are_alike:
+        raise Refusal("what it stores depends on the number or the order of its parameters")
+    if not one.programs:
+        return
+    found = three.recorder.last.found
+    if (key := (one.programs[0], three.programs[0])) not in found:
+        found[key] = _pickers(one.programs[0], three.programs)
+    own, *others = found[key]
+    wanted, numbers = own(one.recorder.numbers), [pick(three.recorder.numbers) for pick in others]
+    if three.programs[0].totals:
+        wanted = numbers[0] if _distinct(wanted, one) == _distinct(numbers[0], three) else ()
+    if numbers.count(wanted) != len(numbers):
+        differs = (any(map(operator.ne, each, each[1:])) for each in zip(wanted, *numbers, strict=False))
+        places = (place for place, is_it in zip(one.programs[0].all_places(), differs, strict=False) if is_it)
+        raise Refusal("a number depends on the number or the order of its parameters", next(places, ""))
+
+
+def _distinct(numbers: Sequence[Any], run: Run) -> set[Any]:
+    return {(Tracked, each.slot) if type(each) is Tracked else each for each in numbers} - run.recorder.captured.keys()
+
+
+def _pickers(own: Program, programs: Sequence[Program]) -> list[Any]:
+    """For the numbers of each, if they are all the same program."""
+    wanted = programs[0] if programs[0].totals else own
+    for program in programs:
+        if program.text() != wanted.text():
+            raise Refusal(CARRIES, first_difference(wanted, program))
+    if [each.text() for each in own.reads] != [each.text() for each in wanted.reads]:
+        raise Refusal(CARRIES)
+    return [picker(program.all_positions()) for program in (own, *programs)]

@@ -13,8 +13,9 @@ from torch import Tensor
 from .._trace.per_item import Disagreement, Numbers
 from .counts import across_lanes
 from .refusal import Refusal
+from .tracked import Tracked, ask
 
-_PLAIN = (float, int, Numbers)
+_PLAIN = (float, int, Numbers, Tracked)
 
 
 class Deferred(Numbers):
@@ -48,6 +49,9 @@ class Deferred(Numbers):
     def __round__(self, digits: int | None = None) -> Any:
         return round(self.now(), digits)
 
+    def __array_ufunc__(self, function: Callable[..., Any], method: str, *args: Any, **kwargs: Any) -> Any:
+        return getattr(function, method)(*map(now, args), **kwargs)
+
     __hash__ = Numbers.__hash__
 
 
@@ -59,6 +63,8 @@ def _all(number: Any, holds: Callable[[Any, Any], bool]) -> bool:
     """Whether it is known to stand in that relation to 0."""
     if type(number) is Deferred:
         return number.is_positive
+    if type(number) is Tracked:
+        return bool(ask(_all, number, holds))
     return all(holds(each, 0) for each in (number.values if type(number) is Numbers else [number]))
 
 

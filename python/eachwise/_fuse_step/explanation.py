@@ -61,7 +61,7 @@ def explain_step(
     notes += [
         f"{read.places[-1]}: Python waits for this value" for frame in plan.frames for read in frame.program.reads
     ]
-    if any(course.run.creates_state for course in plan.courses):
+    if any(course.creates_state for course in plan.courses):
         notes.append("the next step creates state, and so runs in PyTorch; the passes are those that it would need")
     with torch.no_grad():
         return [group for frame in plan.frames for group in _describe(frame)], {}, list(dict.fromkeys(notes))

@@ -10,7 +10,7 @@ from torch import Tensor
 from .. import _compat
 from .._trace.per_item import Numbers
 from . import fused_kernels
-from .counts import across_lanes, to_float32
+from .counts import across_lanes, conversion_to, to_float32
 from .deferred import Deferred
 from .functions import Function, function, method
 from .inference import resolved
@@ -18,6 +18,7 @@ from .proxy import Running, member_names
 from .recorder import Recorder
 from .refusal import Refusal
 from .stacks import stacked
+from .tracked import Tracked
 
 Handler = Callable[..., Any]
 """Takes the recorder, and the call's own arguments."""
@@ -27,7 +28,7 @@ _QUESTIONS = "is_complex is_floating_point numel clone detach max min".split()
 _FACTORIES = "arange empty eye full linspace ones rand randint randn zeros".split()
 _LIST_NAMES = {"maximum": "clamp_min", "minimum": "clamp_max", "maximum_": "clamp_min_", "minimum_": "clamp_max_"}
 _LIST_KEYWORDS = {"scalar": "other", "scalars": "other", "weights": "weight", "tensors1": "end"}
-_NUMBERS = (float, int, bool, Numbers, Deferred)
+_NUMBERS = (float, int, bool, Numbers, Tracked, Deferred)
 
 
 def _list_operation(name: str) -> Handler:
@@ -74,7 +75,7 @@ def _number_as_tensor(recorder: Recorder, number: Any, dtype: Any, device: Any) 
         return recorder.on_device(number, dtype) if device == recorder.scope.device else None
     if dtype is torch.float32:
         return recorder.count(to_float32(number), dtype, None)
-    return recorder.count(across_lanes(lambda each: torch.tensor(each, dtype=dtype).item(), number), dtype, None)
+    return recorder.count(across_lanes(conversion_to(dtype), number), dtype, None)
 
 
 def _tensor(copies: bool) -> Handler:

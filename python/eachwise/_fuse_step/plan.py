@@ -14,17 +14,19 @@ from .._trace.per_item import Disagreement
 from .check import check
 from .cohorts import GRAD, Cohort, Layout, Retry, inputs_of, sort
 from .contents import Contents
-from .course import Course
+from .course import Course, find_course
 from .execution import frame_for, run_all
 from .recorder import Recorder
 from .refusal import FormsDiffer, Refusal
+from .replay import learn
+from .sandbox import Sandbox
 from .shadow import Call
-from .surroundings import Watch
 from .writes import Writes, commit_state
 
 _PARAMS = operator.itemgetter("params")
 _NEUTRAL = frozenset({0, 1}).__contains__
 _MOST_KEPT = 16  # of each thing that is kept for a structure or a set of addresses
+_MOST_REPLAYS = 3  # of a cohort
 _MOST_OPERATIONS = 100_000  # on the tapes
 _STEPS_BETWEEN_MERGES = 128
 
@@ -36,7 +38,7 @@ class CreatesState(Refusal):
 class Plan:
     def __init__(self, name: str, courses: Sequence[Course], shared: Writes, draws: Sequence[tuple[int, int]]) -> None:
         self._name, self._shared, self._draws = name, shared, draws
-        self.returned = courses[0].run.returned
+        self.returned = courses[0].returned
         self.courses = [course for course in courses if course.program]
         self.frames = [
             frame_for(name, each.program, each.contents, each.numbers, each.captured) for each in self.courses
@@ -48,7 +50,7 @@ class Plan:
         try:
             run_all(self.frames, [course.scopes for course in self.courses], self._draws)
             for course, frame in zip(self.courses, self.frames, strict=True):
-                commit_state(course.contents, course.run.states[0], frame)
+                commit_state(course.contents, course.changes.state, frame)
                 for operation in frame.program.schedule.left_to_pytorch:
                     _stats.count_handed_over(self._name, operation, frame.items)
             self._shared.commit()
@@ -70,8 +72,8 @@ class _Sorting:
 class Planner:
     """What is kept between the steps of one optimizer. It holds no gradient and no state."""
 
-    def __init__(self, name: str, shadow: Any, is_trusted: bool) -> None:
-        self.name, self.shadow, self.is_trusted = name, shadow, is_trusted
+    def __init__(self, name: str, sandbox: Sandbox) -> None:
+        self.name, self._sandbox = name, sandbox
         self.novelties = 0  # the steps that needed a check, or went a new way
         self._layouts: dict[Any, Layout] = {}
         self._sortings: dict[Any, _Sorting] = {}
@@ -103,9 +105,28 @@ class Planner:
             self._sortings[structure] = _Sorting(sort(groups, states, self._layouts), extras)
         return self._sortings[structure], addresses, states
 
-    def _courses(
-        self, sorting: _Sorting, call: Call, groups: Any, states: Sequence[Any], watch: Watch | None
-    ) -> list[Course]:
+    def _course(self, optimizer: Any, call: Call, contents: Contents, current: dict[Any, bool]) -> Course:
+        """`current` has the watches that were asked in this step."""
+        cohort, sandbox = contents.cohort, self._sandbox
+        for replay in cohort.replays:
+            if replay.watch not in current:
+                current[replay.watch] = replay.watch.is_current()
+            if current[replay.watch] and (course := replay.course(contents, call)):
+                cohort.misses -= cohort.misses > 1
+                return course
+        watch = sandbox.open(optimizer, call.attributes)
+        watch.add(call.extras.values())
+        watch.add_options(contents.group)
+        course = find_course(self.name, sandbox.shadow, call, contents, sandbox.is_trusted)
+        cohort.misses += 1
+        # Ever more rarely, if replays do not last.
+        if cohort.misses > 1 and cohort.misses.bit_count() == 1:
+            replay = learn(self.name, sandbox.shadow, call, course, watch, sandbox.is_trusted)
+            cohort.replays = [replay, *cohort.replays[: _MOST_REPLAYS - 1]] if replay else cohort.replays
+        return course
+
+    def _courses(self, optimizer: Any, call: Call, sorting: _Sorting, states: Sequence[Any]) -> list[Course]:
+        current: dict[Any, bool] = {}
         sorting.steps += 1  # what has split a cohort may have passed
         pending = (sorting.cohorts if sorting.steps % _STEPS_BETWEEN_MERGES else sorting.roots)[::-1]
         courses: list[Course] = []
@@ -114,10 +135,8 @@ class Planner:
                 raise Refusal("its parameters go too many different ways for fusing to pay")
             cohort = pending.pop()
             try:
-                contents = Contents(cohort, groups, states)
-                if watch is not None:
-                    watch.add_options(contents.group.values())
-                courses.append(Course(self.name, self.shadow, call, contents, self.is_trusted))
+                contents = Contents(cohort, optimizer.param_groups, states)
+                courses.append(self._course(optimizer, call, contents, current))
             except Retry:
                 pending.append(cohort)
             except Disagreement as split:
@@ -126,23 +145,22 @@ class Planner:
                 pending += cohort.split(map(split.answers.__getitem__, cohort.form_of))[::-1]
         # A branch on a tensor's value splits another way in each step.
         sorting.cohorts = (
-            sorting.roots if any(course.reads for course in courses) else [course.cohort for course in courses]
+            sorting.roots if any(course.reads for course in courses) else [course.contents.cohort for course in courses]
         )
         return courses
 
     def _path(self, course: Course) -> tuple[Any, ...]:
         """A number that stops being 0 or 1 counts as another path, since it may have hidden a dependence."""
-        run, program = course.run, course.program
+        program = course.program
         if program is not None and program.identity is None:
             program.identity = self._texts.setdefault(program.text(), len(self._texts))
-        changes = (*run.states, run.groups[0], run.attributes, run.extras)
-        keys = [change.key for each in changes for change in each]
-        return course.cohort.family.names, program and program.identity, *map(_NEUTRAL, course.numbers), *keys
+        keys = [change.key for each in course.changes for change in each]
+        return course.contents.cohort.family.names, program and program.identity, *map(_NEUTRAL, course.numbers), *keys
 
     def _verdict(
         self, optimizer: Any, call: Call, sorting: _Sorting, courses: list[Course], states: Any, shared: Writes
     ) -> Any:
-        quick = tuple([(course.cohort, self._path(course)) for course in courses])
+        quick = tuple([(course.contents.cohort, self._path(course)) for course in courses])
         if quick not in sorting.keys:
             by_group: dict[int, set[Any]] = {}
             for cohort, path in quick:
@@ -160,7 +178,8 @@ class Planner:
             if len(self._verdicts) >= _MOST_KEPT**2:
                 self._verdicts.clear()
             try:
-                self._verdicts[key] = check(optimizer, self.shadow, call, courses, states, shared)
+                self._sandbox.open(optimizer, call.attributes)
+                self._verdicts[key] = check(optimizer, self._sandbox.shadow, call, courses, states, shared)
             except Refusal as refusal:
                 self._verdicts[key] = Refusal(refusal.reason, refusal.place)
             except (Disagreement, FormsDiffer):
@@ -170,27 +189,27 @@ class Planner:
             raise Refusal(verdict.reason, verdict.place)
         return verdict
 
-    def plan(self, optimizer: Any, call: Call, watch: Watch | None, only_explains: bool = False) -> Plan:
+    def plan(self, optimizer: Any, call: Call, only_explains: bool = False) -> Plan:
+        """Call it in the sandbox."""
         sorting, addresses, states = self._survey(optimizer)
         groups = optimizer.param_groups
         if sorting.extras:
             call = call._replace(extras={key: optimizer.state[key] for key in sorting.extras})
-            if watch is not None:
-                watch.add(call.extras.values())
         grown = Recorder.grown
         try:
-            courses = self._courses(sorting, call, groups, states, watch)
+            courses = self._courses(optimizer, call, sorting, states)
         finally:
             self._operations += Recorder.grown - grown
             self.novelties += Recorder.grown != grown
         shared = Writes()
         for course in courses:
-            if course.run.creates_state:
+            if course.creates_state:
                 if only_explains:
                     return Plan(self.name, courses, shared, ())
                 raise CreatesState("it creates state")
-            shared.add_shared(optimizer, course.run)
-            shared.add_groups(groups, course.contents, course.run.groups[0])
+            if any(course.changes[1:]):
+                shared.add_shared(optimizer, course.changes, course.captured)
+                shared.add_groups(groups, course.contents, course.changes.group)
         plan = Plan(self.name, courses, shared, self._verdict(optimizer, call, sorting, courses, states, shared))
         _refuse_overlap(plan, sorting, addresses)
         return plan
@@ -210,7 +229,7 @@ def _refuse_overlap(plan: Plan, sorting: _Sorting, addresses: Any) -> None:
         return
     written, read = [], [captured]
     for course in plan.courses:
-        for name in course.cohort.family.names:
+        for name in course.contents.cohort.family.names:
             column = shards_of(tuple(course.contents.column(name)))
             (read if name == GRAD and not writes_gradients else written).append(column)
     if _binding.load().shares_memory(written, read, True):

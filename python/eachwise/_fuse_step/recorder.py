@@ -18,6 +18,7 @@ from .ownership import settle_owner
 from .proxy import DRAWS_IN_PLACE, CountProxy, Proxy, Shape
 from .refusal import Refusal, here
 from .tape import Constant, Nested, Operation, Spec, Specs, Value, leaves, rewritten, spec_of
+from .tracked import Tracked, apply, ask
 
 _CONSTANTS = (bool, type(None), str, type(Ellipsis), torch.dtype, torch.device, torch.layout, torch.memory_format)
 _ARITHMETIC = frozenset(name + suffix for name in ("add", "sub", "mul", "div", "pow") for suffix in ("", "_"))
@@ -38,13 +39,32 @@ class Scope(Protocol):
     def measure(self, value: Value, name: str, of_shape: Callable[[torch.Size], Any]) -> Any: ...
     def tensors_of(self, owner: int, name: Any) -> Sequence[Tensor]: ...
     def of_items(self, values: list[Any]) -> Any: ...
-    def read(self, recorder: "Recorder", read: Operation, ordinal: int) -> Any: ...
 
 
 @functools.cache
 def _anchor(device: torch.device) -> Tensor:
     with _compat.unobserved():
         return torch.zeros((), device=device)
+
+
+def _is_input(called: Function) -> bool:
+    """Whether a float is. The order of a norm selects its formula; and an integer is mostly a size or a dimension."""
+    return "norm" not in called.name.split("_")
+
+
+def _operand(number: Any) -> Any:
+    """One number if the lanes agree, and else a tuple."""
+    values = number.values if type(number) is Numbers else [number]
+    if values.count(values[0]) == len(values):
+        return plain_number(values[0]) if type(values[0]) not in (float, int) else values[0]
+    kinds = set(map(type, values))
+    is_mixed = kinds not in ({int}, {float}) and all(kind is int or issubclass(kind, float) for kind in kinds)
+    return tuple(map(float, values) if is_mixed else values)
+
+
+def _kind_of(operand: Any) -> type | None:
+    kind = type(operand[0] if type(operand) is tuple else operand)
+    return kind if kind is float or kind is int else None
 
 
 def _matmul_precision() -> Any:
@@ -55,8 +75,10 @@ class Recorder:
     grown = 0
     """The operations that all tapes have gained."""
 
-    def __init__(self, root: Operation, scope: Scope) -> None:
-        self.last, self.scope = root, scope
+    def __init__(self, root: Operation, scope: Scope, read: Callable[["Recorder", Operation, int], Any]) -> None:
+        """`read` gives the value for a parameter's so-manyth read."""
+        self.last, self.scope, self._read = root, scope, read
+        self.has_looked_outside = False  # at the value of a real tensor, or at an attribute of one
         self.numbers: list[Any] = []  # each one for all lanes, or a tuple with one for each
         self.captured: dict[int, Tensor] = {}  # among the numbers, these are their ids
         self.known: dict[int, Any] = {}  # the proxy for a real tensor, by its id
@@ -89,18 +111,15 @@ class Recorder:
 
     def _encoded(self, arg: Any, called: Function) -> Any:
         kind = type(arg)
-        if kind is Numbers:
-            values = arg.values
-            if values.count(values[0]) != len(values) and called.is_elementwise:
-                kinds = set(map(type, values))
-                if not all(kind is int or issubclass(kind, float) for kind in kinds):
-                    return self._encoded(arg.one(), called)
-                self.numbers.append(tuple(values) if kinds in ({int}, {float}) else tuple(map(float, values)))
-                return type(self.numbers[-1][0])
-            arg = values[0] if called.is_elementwise else arg.one()
-            kind = type(arg)
-        # The order of a norm selects its formula. Elsewhere, an integer is a size or a dimension.
-        if (kind is float and "norm" not in called.name.split("_")) or (kind is int and called.is_elementwise):
+        if (kind is Numbers or kind is Tracked) and (called.is_elementwise or (kind is Tracked and _is_input(called))):
+            number = apply(_operand, arg)
+            found = ask(_kind_of, number)
+            if found is not None and (called.is_elementwise or (found is float and ask(type, number) is float)):
+                self.numbers.append(number)
+                return found
+        if kind is Numbers or kind is Tracked:
+            kind = type(arg := arg.one())
+        if (kind is float and _is_input(called)) or (kind is int and called.is_elementwise):
             self.numbers.append(arg)
             return kind
         if kind in _CONSTANTS or kind is int or kind is float or kind is torch.Generator:
@@ -221,6 +240,7 @@ class Recorder:
                     count = (tensor.item(), tensor.dtype) if is_count(tensor) and not tensor.requires_grad else None
                 self.known[id(tensor)] = self.count(*count, tensor) if count else self.capture([tensor])
                 self.captured[id(tensor)] = tensor
+                self.has_looked_outside |= count is not None
             tensor = self.known[id(tensor)]
         if type(tensor) is CountProxy and tensor._count.moved is not None:
             return tensor._count.moved
@@ -305,6 +325,7 @@ class Recorder:
         """Its value, as `item()` gives it."""
         value = proxy._value
         if value.maker.function is CAPTURE and type(found := self.numbers[value.maker.numbers[0]]) is int:
+            self.has_looked_outside = True
             with _compat.unobserved():
                 return self.captured[found].item()
         key = READ, value
@@ -317,7 +338,7 @@ class Recorder:
         self.last = read = self.last.next[key]
         assert read.owner is not None
         self._reads[read.owner] = ordinal = self._reads.get(read.owner, -1) + 1
-        return self.scope.read(self, read, ordinal)
+        return self._read(self, read, ordinal)
 
     def _tensors_of(self, proxy: Any) -> Sequence[Tensor]:
         """Those that an input stands for; none for a tensor that the step has made."""
@@ -340,6 +361,7 @@ class Recorder:
 
     def attribute(self, proxy: Any, name: str) -> Any:
         """One that the user has set on a tensor; or `grad`, where that is no input."""
+        self.has_looked_outside = True
         with _compat.unobserved():
             tensors = self._tensors_of(proxy)
             values = [getattr(each, name, _ABSENT) for each in tensors] or [None if name == "grad" else _ABSENT]

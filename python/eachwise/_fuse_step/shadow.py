@@ -20,6 +20,7 @@ from .proxy import CountProxy, Proxy
 from .recorder import Recorder
 from .refusal import Refusal, refusal_for
 from .tape import Value
+from .tracked import Tracked, apply
 
 SET, FILL, NEW_COUNT, RESULT, MOVE = "set", "fill", "new count", "result", "move"
 """An entry gets a Python value; its count gets a number; or it gets a new count, a new tensor, or another input."""
@@ -59,13 +60,13 @@ def _number(value: Any) -> Any:
 def _change(key: Any, value: Any, stored: list[tuple[Any, Value]] | None) -> Change:
     """`stored` takes the new tensors of a parameter's state."""
     kind = type(value)
-    if kind is Numbers or kind is Deferred:
-        return Change(key, SET, _number(now(value)))
+    if kind is Numbers or kind is Deferred or kind is Tracked:
+        return Change(key, SET, apply(_number, now(value)))
     if kind is CountProxy and value._count.moved is not None:
         value, kind = value._count.moved, Proxy
     if kind is CountProxy and value._count.source is None:
         value._count.source = NEW_COUNT
-        return Change(key, NEW_COUNT, _number(value._count.number), value.dtype)
+        return Change(key, NEW_COUNT, apply(_number, value._count.number), value.dtype)
     if kind is Proxy and stored is not None:
         maker = value._value.base.maker
         if maker.function is INPUT and value._value.maker is maker:
@@ -95,7 +96,7 @@ def _changes(
 
 def _fills(before: dict[Any, Any], after: dict[Any, Any], keys: Any) -> list[Change]:
     return [
-        Change(key, FILL, _number(before[key]._count.number))
+        Change(key, FILL, apply(_number, before[key]._count.number))
         for key in keys
         if before[key]._count.is_changed and after[key] is before[key]
     ]
@@ -133,7 +134,6 @@ class Run:
             raise refusal_for(error) from error
         finally:
             shadow.__dict__ = {}
-        self.numbers = recorder.numbers
         key = tuple(map(tuple, self._stored))
         found = recorder.last.found
         self.programs: list[Program] = (
@@ -160,7 +160,9 @@ class Run:
 
     def _group(self, contents: Contents, params: list[Any]) -> dict[str, Any]:
         group = {"params": params} | contents.group
-        if not self._real:
+        if self._real:
+            group |= {key: contents.first_group[key] for key in contents.group_counts}
+        else:
             for key, count in contents.group_counts.items():
                 group[key] = self.recorder.count(*count, FILL)
             for key, tensors in contents.group_tensors.items():
@@ -202,7 +204,7 @@ class Run:
         if not all(is_plain(change.key) for change in self.extras):
             raise Refusal("it keeps state for a tensor that is not among its parameters")
         self.outside = [
-            (count.source, _number(count.number))
+            Change(id(count.source), FILL, apply(_number, count.number))
             for count in self.recorder.counts
             if count.is_changed and issubclass(type(count.source), Tensor)
         ]

@@ -2,10 +2,8 @@
 
 import inspect
 import itertools
-import os
-import threading
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 
@@ -14,24 +12,12 @@ from . import closures
 from .cohorts import is_plain
 from .plan import CreatesState, Plan, Planner
 from .refusal import Refusal, place_of
+from .sandbox import Sandbox
 from .shadow import Call, attributes_for
-from .surroundings import Reach, Watch
-
-Found = TypeVar("Found")
 
 _LONGEST_PAUSE = 64  # in steps, between attempts that have failed
 _FREE_NOVELTIES = 64
 _STEPS_A_NOVELTY = 64  # a check takes as long as some tens of plain steps
-
-_lock = threading.RLock()
-
-
-def _renew_lock() -> None:
-    global _lock
-    _lock = threading.RLock()
-
-
-os.register_at_fork(after_in_child=_renew_lock)
 
 
 def is_pytorch_s(kind: type) -> bool:
@@ -43,10 +29,9 @@ class Stepper:
 
     def __init__(self, kind: type, plain: Callable[..., Any]) -> None:
         self.name, self._kind, self._plain = f"{kind.__name__}.step", kind, plain
-        self.shadow: Any = object.__new__(kind)
         self._place = place_of(getattr(inspect.unwrap(plain), "__code__", self.step.__code__))
-        self._planner = Planner(self.name, self.shadow, is_pytorch_s(kind))
-        self._reach: Reach | None = None
+        self._sandbox = Sandbox(plain, kind, self._place, is_pytorch_s(kind))
+        self._planner, self.shadow = Planner(self.name, self._sandbox), self._sandbox.shadow
         self._steps = self._failures = self._pause = 0
         self._reason = ""
 
@@ -58,36 +43,16 @@ class Stepper:
             raise Refusal("it runs under a mode or a transform")
         if self._planner.novelties > _FREE_NOVELTIES + self._steps // _STEPS_A_NOVELTY:
             raise Refusal("it goes a new way too often for fusing to pay")
-        if not self._planner.is_trusted and _compat.has_step_hooks(optimizer):
-            steps = {vars(each).get("step") for each in self._kind.__mro__}
-            if sum(hasattr(step, "hooked") for step in steps) > 1 and inspect.unwrap(self._kind.step) is inspect.unwrap(
-                self._plain
-            ):  # type: ignore[attr-defined]
+        if not self._sandbox.is_trusted and _compat.has_step_hooks(optimizer):
+            cells = [_compat.cell_of_hooked_step(vars(each).get("step")) for each in self._kind.__mro__]
+            steps = [inspect.unwrap(cell.cell_contents) for cell in cells if cell is not None]
+            if inspect.unwrap(self._plain) in steps[:-1] and steps[-1] is not inspect.unwrap(self._plain):
                 raise Refusal("its hooks may run again in its base class's step")
-
-    def _recording(self, optimizer: Any, call: Call, work: Callable[[Call, Watch | None], Found]) -> Found:
-        """Does work that runs the step's code, and sees to it that this leaves no mark."""
-        with _lock:
-            if self._reach is None:
-                self._reach = Reach([self._plain], self._kind)
-            reach, watch = self._reach, None
-            if not self._planner.is_trusted:
-                watch = Watch(reach, optimizer, self._place)
-                watch.add_attributes(call.attributes, self.shadow)
-            try:
-                if not reach.replaced and not reach.compiles:
-                    return work(call, watch)
-                with reach.replacing():
-                    return work(call, watch)
-            finally:
-                if watch is not None and watch.undo_changes():
-                    raise Refusal("it changes a list, a global or another object besides its state")
 
     def plan(self, optimizer: Any, call: Call, only_explains: bool = False) -> Plan:
         self._refuse_circumstances(optimizer)
-        return self._recording(
-            optimizer, call, lambda call, watch: self._planner.plan(optimizer, call, watch, only_explains)
-        )
+        with self._sandbox:
+            return self._planner.plan(optimizer, call, only_explains)
 
     def call_for(self, optimizer: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Call, Any]:
         """With its closure, or None."""
@@ -105,25 +70,21 @@ class Stepper:
             call, closure = self.call_for(optimizer, args, kwargs)
             if closure is not None:
                 self._refuse_circumstances(optimizer)
-                groups = optimizer.param_groups
-                has_grad_mode = self._recording(
-                    optimizer, call, lambda call, _: closures.grad_mode_for(closure, self.shadow, call, groups)
-                )
+                with self._sandbox:
+                    self._sandbox.open(optimizer, call.attributes)
+                    has_grad_mode = closures.grad_mode_for(closure, self.shadow, call, optimizer.param_groups)
                 with torch.set_grad_enabled(has_grad_mode):
                     loss = closure()
-                step, attributes = (
-                    closures.recording(self._plain, closure, loss),
-                    attributes_for(self.shadow, optimizer),
-                )
-                call = call._replace(step=step, attributes=attributes, loss=loss)
+                step = closures.recording(self._plain, loss)
+                given = closures.with_closure(args, kwargs, closure, closures.CALLED)
+                call = Call(step, *given, attributes_for(self.shadow, optimizer), {}, loss)
                 args, kwargs = closures.with_closure(args, kwargs, closure, closures.resumed(closure, loss))
             plan = self.plan(optimizer, call)
         except CreatesState:
             self._reason = ""
         except Refusal as refusal:
-            self._reason, self._failures = self.reason_for(refusal), self._failures + 1
+            self._reason, self._failures = self.reason_for(refusal), min(self._failures + 1, 16)
             self._pause = min(2**self._failures // 8, _LONGEST_PAUSE)
-            self._failures, self._reach = min(self._failures, 16), self._reach if self._failures > 1 else None
         else:
             self._failures = 0
             return plan.take()

@@ -11,7 +11,7 @@ import torch
 from .. import _binding
 from .contents import Contents
 from .refusal import Refusal
-from .shadow import FILL, MOVE, NEW_COUNT, RESULT, SET, Change, Lanes, Run
+from .shadow import FILL, MOVE, NEW_COUNT, RESULT, SET, Change, Lanes
 from .stages import Frame
 
 
@@ -32,12 +32,13 @@ class Writes:
             if self.changes.setdefault((id(target), key), (target, own))[1] != own:
                 raise Refusal(f"its parameters write different values to {change.key or 'a tensor'!r}")
 
-    def add_shared(self, optimizer: Any, run: Run) -> None:
-        for target, changes in ((vars(optimizer), run.attributes), (optimizer.state, run.extras)):
-            for change in changes:
-                self.add([target] * (len(change.value) if type(change.value) is Lanes else 1), change)
-        for tensor, number in run.outside:
-            self.add([tensor] * (len(number) if type(number) is Lanes else 1), Change(None, FILL, number))
+    def add_shared(self, optimizer: Any, changes: Any, captured: dict[int, torch.Tensor]) -> None:
+        """From a run or a course. A change outside the optimizer has its tensor's id as its key."""
+        aimed = [(vars(optimizer), each) for each in changes.attributes]
+        aimed += [(optimizer.state, each) for each in changes.extras]
+        aimed += [(captured[each.key], each._replace(key=None)) for each in changes.outside]
+        for target, change in aimed:
+            self.add([target] * (len(change.value) if type(change.value) is Lanes else 1), change)
 
     def add_groups(self, groups: Sequence[dict[str, Any]], contents: Contents, changes: Sequence[Change]) -> None:
         for change in changes:
