@@ -5,6 +5,8 @@
 namespace eachwise::detail::binding {
 namespace {
 
+constexpr std::size_t tensors_ahead = 6;
+
 struct digest {
   u64 value = 0;
 
@@ -21,8 +23,7 @@ struct fingerprints {
   digest addresses;
   bool has_subclasses = false;
 
-  [[gnu::flatten]] void add(const at::Tensor& tensor) {
-    c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
+  [[gnu::flatten]] void add(c10::TensorImpl& impl) {
     const c10::impl::SizesAndStrides& shape = impl.sizes_and_strides();
     const bool requires_grad = impl.autograd_meta() != nullptr && impl.requires_grad();
     has_subclasses = has_subclasses || impl.is_python_dispatch();
@@ -37,13 +38,14 @@ struct fingerprints {
       addresses.add(static_cast<const char*>(storage->data()) + impl.storage_offset() * impl.dtype().itemsize());
   }
 
-  void add_state(PyObject* dict) {
+  /// Of a parameter's state, or None. Its values are left to the caller.
+  void add_keys(PyObject* dict, std::vector<PyObject*>& values) {
     PyObject* key = nullptr;
     PyObject* value = nullptr;
-    structure.add(static_cast<u64>(PyDict_GET_SIZE(dict)));
-    for (Py_ssize_t cursor = 0; PyDict_Next(dict, &cursor, &key, &value) != 0;) {
-      structure.add(static_cast<u64>(PyObject_Hash(key)) ^ reinterpret_cast<u64>(Py_TYPE(value)));
-      if (is_tensor(value)) add(THPVariable_Unpack(value));
+    structure.add(dict == Py_None ? ~u64{0} : static_cast<u64>(PyDict_GET_SIZE(dict)));
+    for (Py_ssize_t cursor = 0; dict != Py_None && PyDict_Next(dict, &cursor, &key, &value) != 0;) {
+      structure.add(static_cast<u64>(PyObject_Hash(key)));
+      __builtin_prefetch(values.emplace_back(value));
     }
   }
 };
@@ -51,24 +53,46 @@ struct fingerprints {
 /// Takes each group's parameters, and the state. Gives a hash of their structure, one of their addresses, each
 /// parameter's dict of state or None, and whether any tensor has its own dispatch. None if a parameter is no tensor, or
 /// its state no dict.
-py::object survey(const py::list& groups, const py::dict& state) {
+[[gnu::flatten]] py::object survey(const py::list& groups, const py::dict& state) {
   fingerprints found;
   state_finder finder(state.ptr());
+  std::vector<PyObject*> parameters;
   std::vector<PyObject*> dicts;
+  // The time goes to cache misses, so each loop follows one kind of pointer, and asks for the next loop's memory.
   for (const py::handle group : groups) {
-    const py::object listed = own(PySequence_Fast(group.ptr(), "step: a group's params must be a list"));
-    found.structure.add(entries_in(listed).size());
-    for (PyObject* each : entries_in(listed)) {
-      PyObject* const dict = finder.find(each);
-      if (!is_tensor(each) || (dict != nullptr && !PyDict_CheckExact(dict))) return py::none();
-      const at::Tensor& parameter = THPVariable_Unpack(each);
-      found.structure.add(each);
-      found.add(parameter);
-      const c10::AutogradMetaInterface* meta = parameter.unsafeGetTensorImpl()->autograd_meta();
-      if (meta != nullptr && meta->grad().defined()) found.add(meta->grad());
-      if (dict != nullptr) found.add_state(dict);
-      dicts.push_back(dict == nullptr ? Py_None : dict);
-    }
+    if (!PyList_Check(group.ptr()) && !PyTuple_Check(group.ptr())) return py::none();
+    const std::span<PyObject*> listed = entries_in(py::reinterpret_borrow<py::object>(group));
+    found.structure.add(listed.size());
+    parameters.insert(parameters.end(), listed.begin(), listed.end());
+  }
+  for (PyObject* each : parameters) {
+    PyObject* const dict = finder.find(each);
+    __builtin_prefetch(each);
+    __builtin_prefetch(dicts.emplace_back(dict == nullptr ? Py_None : dict));
+  }
+  std::vector<PyObject*> tensors = parameters;
+  for (std::size_t i = 0; i < dicts.size(); ++i) {
+    if (!is_tensor(parameters[i]) || (dicts[i] != Py_None && !PyDict_CheckExact(dicts[i]))) return py::none();
+    found.structure.add(parameters[i]);
+    if (dicts[i] != Py_None) __builtin_prefetch(reinterpret_cast<char*>(reinterpret_cast<PyDictObject*>(dicts[i])->ma_keys) + 40);
+  }
+  for (PyObject* dict : dicts) found.add_keys(dict, tensors);
+  std::vector<c10::TensorImpl*> impls;
+  impls.reserve(tensors.size() + parameters.size());
+  for (PyObject* each : tensors) {
+    found.structure.add(Py_TYPE(each));
+    if (is_tensor(each)) impls.push_back(THPVariable_Unpack(each).unsafeGetTensorImpl());
+  }
+  for (std::size_t i = 0; i < parameters.size(); ++i) {
+    const c10::AutogradMetaInterface* meta = impls[i]->autograd_meta();
+    const bool has_gradient = meta != nullptr && meta->grad().defined();
+    found.structure.add(u64{has_gradient});
+    if (has_gradient) impls.push_back(meta->grad().unsafeGetTensorImpl());
+  }
+  for (std::size_t i = 0; i < impls.size(); ++i) {
+    if (i + 2 * tensors_ahead < impls.size()) prefetch_tensor(impls[i + 2 * tensors_ahead]);
+    if (i + tensors_ahead < impls.size()) __builtin_prefetch(reinterpret_cast<char*>(impls[i + tensors_ahead]->unsafe_storage().unsafeGetStorageImpl()) + 16);
+    found.add(*impls[i]);
   }
   found.structure.add(state.size());
   return py::make_tuple(found.structure.value, found.addresses.value, tuple_of(dicts), found.has_subclasses);

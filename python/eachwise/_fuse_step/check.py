@@ -21,7 +21,7 @@ from .writes import Writes
 class _AllParameters:
     """The scope of a run in which each proxy is one tensor."""
 
-    forms = 1
+    is_check, forms = True, 1
 
     def __init__(self, members: Sequence[Contents], places: Sequence[tuple[Course, int]]) -> None:
         self._members, self._places = members, places

@@ -49,6 +49,8 @@ def _option(values: Sequence[Any]) -> Any:
 class Contents:
     """In `group` and `state`, None keeps the place of an entry that becomes a proxy."""
 
+    is_check = False
+
     def __init__(self, cohort: Cohort, groups: Sequence[dict[str, Any]], states: Sequence[Any]) -> None:
         self.cohort, self.forms, self.device = cohort, cohort.forms, cohort.device
         self.measure, self.of_items = cohort.measure, cohort.of_items
@@ -56,6 +58,7 @@ class Contents:
         self.group_tensors: dict[str, Sequence[Tensor]] = {}  # for each lane
         self.state_counts: dict[Any, tuple[Any, torch.dtype]] = {}
         self.columns: dict[Any, Any] = {PARAM: cohort.params}
+        self.is_only_group = len(groups) == 1
         self._read_groups(cohort.pick_groups(groups))
         self.states = cohort.pick(states) if cohort.family.has_state else ()
         self.state = dict(self.states[0]) if self.states else None

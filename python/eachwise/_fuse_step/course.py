@@ -48,7 +48,9 @@ def first_difference(first: Program, second: Program) -> str:
     return next((place for a, b, place in pairs if a != b and place), "")
 
 
-def find_course(name: str, shadow: Any, call: Call, contents: Contents, is_trusted: bool) -> Course:
+def find_course(
+    name: str, shadow: Any, call: Call, contents: Contents, is_trusted: bool, companion: Contents | None = None
+) -> Course:
     """A step that `is_trusted` is known not to count its parameters."""
     cohort, reads = contents.cohort, list[list[Any]]()
 
@@ -68,17 +70,26 @@ def find_course(name: str, shadow: Any, call: Call, contents: Contents, is_trust
         return cohort.of_items(reads[ordinal])
 
     members = [contents] if cohort.family.names else []
-    one = run = Run(shadow, call, Recorder(cohort.layout.root, contents, evaluate), [(contents, members)], real=False)
+    root = cohort.layout.root
+    if companion is not None:
+        root = root.next.setdefault(companion.cohort.layout, Operation())
+    one = run = Run(
+        shadow,
+        call,
+        Recorder(root, contents, recall if companion else evaluate),
+        [(contents, members)],
+        companion=companion,
+    )
     if not is_trusted and not one.creates_state:
-        groups = [(contents, members * 2), (contents, members)]
-        three = Run(shadow, call, Recorder(cohort.layout.root, contents, recall), groups, real=False)
-        _compare(one, three)
-        # One parameter's own value looks like a total over one, so only the run with three shows totals.
-        run = three if members and three.programs[0].totals else one
+        groups = [(contents, members * 2), (contents, members)][: 1 if contents.is_only_group else 2]
+        several = Run(shadow, call, Recorder(root, contents, recall), groups, companion=companion)
+        _compare(one, several)
+        # One parameter's own value looks like a total over one, so only the run with several shows totals.
+        run = several if members and several.programs[0].totals else one
     program = run.programs[0] if members else None
     changes = Changes(one.states[0] if members else [], one.groups[0], one.attributes, one.extras, one.outside)
     scopes = [total.terms.bit_count() == len(run.programs) for total in program.totals] if program else []
-    is_repeatable = not (reads or one.creates_state or run.recorder.has_looked_outside)
+    is_repeatable = not (reads or companion or one.creates_state or run.recorder.has_looked_outside)
     found = run.recorder
     return Course(
         contents,
@@ -94,27 +105,27 @@ def find_course(name: str, shadow: Any, call: Call, contents: Contents, is_trust
     )
 
 
-def _compare(one: Run, three: Run) -> None:
-    """With three parameters in two groups, a step that counts or carries anything gives other numbers than with one.
-    That is tried in every step, since it may start to matter in any."""
+def _compare(one: Run, several: Run) -> None:
+    """With two parameters in a group, and one in another, a step that counts or carries anything gives other numbers than
+    with one. That is tried in every step, since it may start to matter in any."""
     are_alike = (
-        three.states == one.states * 3
-        and three.groups == one.groups * 2
-        and (three.attributes, three.extras, three.creates_state) == (one.attributes, one.extras, False)
-        and three.outside == one.outside
-        and (three.returned is one.returned or three.returned == one.returned)
+        several.states == one.states * len(several.states)
+        and several.groups == one.groups * len(several.groups)
+        and (several.attributes, several.extras, several.creates_state) == (one.attributes, one.extras, False)
+        and several.outside == one.outside
+        and (several.returned is one.returned or several.returned == one.returned)
     )
     if not are_alike:
         raise Refusal("what it stores depends on the number or the order of its parameters")
     if not one.programs:
         return
-    found = three.recorder.last.found
-    if (key := (one.programs[0], three.programs[0])) not in found:
-        found[key] = _pickers(one.programs[0], three.programs)
+    found = several.recorder.last.found
+    if (key := (one.programs[0], several.programs[0])) not in found:
+        found[key] = _pickers(one.programs[0], several.programs)
     own, *others = found[key]
-    wanted, numbers = own(one.recorder.numbers), [pick(three.recorder.numbers) for pick in others]
-    if three.programs[0].totals:
-        wanted = numbers[0] if _distinct(wanted, one) == _distinct(numbers[0], three) else ()
+    wanted, numbers = own(one.recorder.numbers), [pick(several.recorder.numbers) for pick in others]
+    if several.programs[0].totals:
+        wanted = numbers[0] if _distinct(wanted, one) == _distinct(numbers[0], several) else ()
     if numbers.count(wanted) != len(numbers):
         differs = (any(map(operator.ne, each, each[1:])) for each in zip(wanted, *numbers, strict=False))
         places = (place for place, is_it in zip(one.programs[0].all_places(), differs, strict=False) if is_it)

@@ -15,6 +15,7 @@ from .refusal import Refusal
 _UNTAGGED = frozenset("copy data detach empty_like fill full_like masked_fill ones_like to zero zeros_like".split())
 # Whether these raise depends on their operands' values, and a step may count on catching that.
 _MAY_RAISE = re.compile(r"linalg_(?!vector_norm|norm|matrix_norm|qr)|cholesky|svd|inverse|pinverse|lu|geqrf")
+_ARITHMETIC = re.compile(r"(add|r?sub|mul|r?div|pow|addc...|lerp|clamp(_m..)?|fill|masked_fill)_?|fused_\w+")
 _MODULES = re.compile(r"torch(\.(_C(\._\w+)?|_tensor|functional|nn\.functional))?")
 
 
@@ -23,6 +24,11 @@ class Function:
     name: str
     run: Callable[..., Any]  # on real tensors, and on the tracer's stand-ins
     is_elementwise: bool = False
+
+    @functools.cached_property
+    def takes_floats(self) -> bool:
+        """Whether an integer is as good as a float, beside a floating-point tensor."""
+        return bool(_ARITHMETIC.fullmatch(self.name))
 
 
 def marker(name: str) -> Function:

@@ -54,6 +54,8 @@ def _tried(
     given = dict(zip(keywords, arguments[len(arguments) - len(keywords) :], strict=True))
     device = _device(function, given["device"].value if "device" in given else None, specs)
     replaced = {"device": Constant(str, where), "generator": Constant(type(None), None)}
+    if where == "meta":  # these would be read
+        replaced |= {key: float for key in ("alpha", "value") if type(given.get(key)) is int}
     arguments = (*arguments[: len(arguments) - len(keywords)], *(replaced.get(key, given[key]) for key in keywords))
 
     samples, chance = [spec.empty(where) for spec in specs], _Chance()
@@ -114,7 +116,7 @@ def infer(
     function: Function, arguments: tuple[Any, ...], keywords: tuple[str, ...], operands: list[Specs], forms: int
 ) -> tuple[Effect, list[Specs]]:
     """The arguments name their tensors by position among the operands."""
-    with _compat.unobserved(), torch.no_grad(), warnings.catch_warnings(action="ignore"):
+    with _compat.without_function_modes(), torch.no_grad(), warnings.catch_warnings(action="ignore"):
         by_form = zip(*operands, strict=True) if operands else [()] * forms
         effects, results = zip(*(_for_form(function, arguments, keywords, specs) for specs in by_form), strict=True)
     return for_all_forms(effects), list(zip(*results, strict=True))

@@ -2,7 +2,7 @@
 
 import itertools
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -12,7 +12,7 @@ from .. import _binding, _compat, _stats
 from .._distributed import dtensor_class, shards_of
 from .._trace.per_item import Disagreement
 from .check import check
-from .cohorts import GRAD, Cohort, Layout, Retry, inputs_of, sort
+from .cohorts import BY_GROUP, GRAD, Cohort, Layout, Retry, inputs_of, sort
 from .contents import Contents
 from .course import Course, find_course
 from .execution import frame_for, run_all
@@ -105,7 +105,14 @@ class Planner:
             self._sortings[structure] = _Sorting(sort(groups, states, self._layouts), extras)
         return self._sortings[structure], addresses, states
 
-    def _course(self, optimizer: Any, call: Call, contents: Contents, current: dict[Any, bool]) -> Course:
+    def _course(
+        self,
+        optimizer: Any,
+        call: Call,
+        contents: Contents,
+        current: dict[Any, bool],
+        companion: Callable[[], Contents | None],
+    ) -> Course:
         """`current` has the watches that were asked in this step."""
         cohort, sandbox = contents.cohort, self._sandbox
         for replay in cohort.replays:
@@ -117,7 +124,13 @@ class Planner:
         watch = sandbox.open(optimizer, call.attributes)
         watch.add(call.extras.values())
         watch.add_options(contents.group)
-        course = find_course(self.name, sandbox.shadow, call, contents, sandbox.is_trusted)
+        try:
+            course = find_course(self.name, sandbox.shadow, call, contents, sandbox.is_trusted)
+        except Refusal:
+            # A step may need some gradient, for a norm, and yet pass over the parameters that have none.
+            if GRAD in cohort.family.names or (other := companion()) is None:
+                raise
+            course = find_course(self.name, sandbox.shadow, call, contents, sandbox.is_trusted, other)
         cohort.misses += 1
         # Ever more rarely, if replays do not last.
         if cohort.misses > 1 and cohort.misses.bit_count() == 1:
@@ -126,6 +139,11 @@ class Planner:
         return course
 
     def _courses(self, optimizer: Any, call: Call, sorting: _Sorting, states: Sequence[Any]) -> list[Course]:
+        def companion() -> Contents | None:
+            active = (root for root in sorting.roots if GRAD in root.family.names)
+            alone = (Cohort(root.family, root.items[:1], self._layouts, BY_GROUP) for root in active)
+            return next((Contents(cohort, optimizer.param_groups, states) for cohort in alone), None)
+
         current: dict[Any, bool] = {}
         sorting.steps += 1  # what has split a cohort may have passed
         pending = (sorting.cohorts if sorting.steps % _STEPS_BETWEEN_MERGES else sorting.roots)[::-1]
@@ -136,7 +154,7 @@ class Planner:
             cohort = pending.pop()
             try:
                 contents = Contents(cohort, optimizer.param_groups, states)
-                courses.append(self._course(optimizer, call, contents, current))
+                courses.append(self._course(optimizer, call, contents, current, companion))
             except Retry:
                 pending.append(cohort)
             except Disagreement as split:
@@ -210,9 +228,8 @@ class Planner:
             if any(course.changes[1:]):
                 shared.add_shared(optimizer, course.changes, course.captured)
                 shared.add_groups(groups, course.contents, course.changes.group)
-        plan = Plan(self.name, courses, shared, self._verdict(optimizer, call, sorting, courses, states, shared))
-        _refuse_overlap(plan, sorting, addresses)
-        return plan
+        _refuse_overlap(courses, sorting, addresses)
+        return Plan(self.name, courses, shared, self._verdict(optimizer, call, sorting, courses, states, shared))
 
 
 def _all_inputs(groups: Sequence[dict[str, Any]], states: Sequence[Any]) -> tuple[Tensor, ...]:
@@ -220,15 +237,15 @@ def _all_inputs(groups: Sequence[dict[str, Any]], states: Sequence[Any]) -> tupl
     return tuple(itertools.chain.from_iterable(map(dict.values, inputs)))
 
 
-def _refuse_overlap(plan: Plan, sorting: _Sorting, addresses: Any) -> None:
+def _refuse_overlap(courses: Sequence[Course], sorting: _Sorting, addresses: Any) -> None:
     """Cohorts run one after the other, which gives the plain step's result only if they share no memory."""
-    captured = tuple([tensor for course in plan.courses for tensor in course.captured.values()])
-    writes_gradients = any(GRAD in frame.program.schedule.written for frame in plan.frames)
+    captured = tuple([tensor for course in courses for tensor in course.captured.values()])
+    writes_gradients = any([course.program and course.program.writes_gradient for course in courses])
     key = addresses, writes_gradients, *map(Tensor.data_ptr, captured)
     if key in sorting.apart:
         return
     written, read = [], [captured]
-    for course in plan.courses:
+    for course in courses:
         for name in course.contents.cohort.family.names:
             column = shards_of(tuple(course.contents.column(name)))
             (read if name == GRAD and not writes_gradients else written).append(column)

@@ -1,9 +1,11 @@
 """Cuts out of a tape what happens to one parameter, in a form that is equal wherever the same happens."""
 
+import functools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from .cohorts import GRAD
 from .functions import CAPTURE, INPUT, READ, Function, method
 from .ownership import terms_of, total_of
 from .refusal import Refusal
@@ -43,6 +45,15 @@ class Program:
     def text(self) -> tuple[Any, ...]:
         """What two programs must have in common to be the same, given the same numbers."""
         return tuple(self.steps), tuple(self.results.items()), tuple(each.text() for each in self.reads)
+
+    @functools.cached_property
+    def writes_gradient(self) -> bool:
+        written = {self.bases[name] for step in self.steps for name in step.written}
+        return any(
+            step.function is INPUT and step.arguments[0].value == GRAD
+            for step in self.steps
+            if written.intersection(step.results)
+        )
 
     def all_positions(self) -> list[int]:
         return self.positions + [position for each in self.reads for position in each.positions]

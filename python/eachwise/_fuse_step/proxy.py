@@ -114,6 +114,9 @@ class Proxy(Tensor, metaclass=_ProxyType):
     def is_floating_point(self) -> bool:
         return self.dtype.is_floating_point
 
+    def _is_in_check(self) -> bool:
+        return bool(Running.recorder.scope.is_check)
+
     def _read(self) -> Any:
         return Running.recorder.read(self)
 

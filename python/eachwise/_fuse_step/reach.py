@@ -7,6 +7,7 @@ import builtins
 import contextlib
 import dis
 import functools
+import io
 import logging
 import sys
 import types
@@ -23,7 +24,7 @@ ABSENT = object()
 _CACHED = type(functools.cache(print))
 _LIBRARIES = frozenset({"torch", "numpy", "eachwise", *sys.stdlib_module_names})
 # Calls of these have effects that cannot be taken back.
-_WITH_EFFECTS = ("random", "numpy.random", "torch.random", "torch.cuda.random", "torch.distributed.distributed_c10d")
+_WITH_EFFECTS = ("logging", "subprocess", "torch.serialization", "random", "numpy.random", "torch.random", "torch.cuda.random", "torch.distributed.distributed_c10d")
 _STEADY = frozenset(
     """builtins collections contextlib copy dataclasses enum functools _functools itertools logging math numbers numpy
     operator _operator torch types typing warnings _warnings eachwise abc""".split()
@@ -145,6 +146,8 @@ class Reach:
         is_callable = isinstance(value, (types.FunctionType, types.BuiltinFunctionType, types.MethodType))
         if is_callable and module.startswith(_WITH_EFFECTS) and not value.__name__.startswith(("get_", "is_", "_")):
             self._refuse(f"it calls `{value.__name__}`, which has effects of its own", code)
+        if isinstance(value, io.IOBase):
+            self._refuse("it writes to a file", code)
         if isinstance(value, (staticmethod, classmethod, property, functools.cached_property)):
             held = [getattr(value, name, None) for name in ("__func__", "fget", "fset", "func")]
             return any([self._add(each, named, code) for each in held])

@@ -10,7 +10,7 @@ from torch import Tensor
 from .. import _compat
 from .._trace.per_item import Numbers, plain_number
 from . import counts
-from .counts import Count, is_count
+from .counts import Count, across_lanes, is_count
 from .deferred import Deferred
 from .functions import CAPTURE, INPUT, READ, Function, function, method
 from .inference import infer
@@ -21,6 +21,7 @@ from .tape import Constant, Nested, Operation, Spec, Specs, Value, leaves, rewri
 from .tracked import Tracked, apply, ask
 
 _CONSTANTS = (bool, type(None), str, type(Ellipsis), torch.dtype, torch.device, torch.layout, torch.memory_format)
+_NUMBERS = frozenset({int, Numbers, Tracked})
 _ARITHMETIC = frozenset(name + suffix for name in ("add", "sub", "mul", "div", "pow") for suffix in ("", "_"))
 # A draw that depends on no tensor's values can be made before the rest of the step.
 _DRAWS_BY_SHAPE = ["rand_like", "randn_like", "randint_like", *DRAWS_IN_PLACE]
@@ -33,6 +34,7 @@ _count_proxies: dict[tuple[int, torch.dtype], Any] = {}  # used again by each ru
 class Scope(Protocol):
     """The parameters that a run's proxies stand for."""
 
+    is_check: bool
     forms: int
     device: torch.device
 
@@ -98,6 +100,11 @@ class Recorder:
             elif kind is float and called.is_elementwise:
                 key.append(float)
                 numbers.append(arg)
+            elif (
+                kind in _NUMBERS and called.takes_floats and type(args[0]) is Proxy and args[0].dtype.is_floating_point
+            ):
+                # A weight decay of 0 is then like one of 0.1.
+                key.append(self._encoded(across_lanes(float, arg), called))
             elif issubclass(kind, Tensor) or kind is Deferred:
                 del numbers[first:]
                 return self._with_others(called, args, kwargs or {})

@@ -64,7 +64,7 @@ def _members(container: Any) -> list[Any]:
 def _restore(container: Any, members: list[Any]) -> None:
     pairs = list(zip(members, members[len(members) // 2 :], strict=False))
     if isinstance(container, types.CellType):
-        container.cellcontents = members[0]
+        container.cell_contents = members[0]
     elif isinstance(container, type):
         for name in vars(container).keys() - dict(pairs).keys():
             delattr(container, name)

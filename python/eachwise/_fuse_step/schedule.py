@@ -31,7 +31,6 @@ class Schedule:
         self.inputs = {step.results[0]: step.arguments[0].value for step in steps if step.function is INPUT}
         self.captures = {step.results[0]: step.numbers[0] for step in steps if step.function is CAPTURE}
         self.draws = [step for step in steps if step.is_draw]
-        self.written = {self.inputs.get(program.bases[name]) for step in steps for name in step.written} - {None}
         self._makers = {name: position for position, step in enumerate(steps) for name in step.results}
 
         firsts = [contents.cohort.form_of.index(form) for form in range(contents.forms)]

@@ -115,10 +115,14 @@ class Run:
         call: Call,
         recorder: Recorder,
         groups: Sequence[tuple[Contents, Sequence[Contents]]],
-        real: bool,
+        real: bool = False,
+        companion: Contents | None = None,
     ) -> None:
         """`groups` has the contents of each, and of each of its parameters. With `real`, the step gets the real
-        parameters and the real tensors of its groups, so that it can tell them by identity."""
+        parameters and the real tensors of its groups, so that it can tell them by identity. A `companion` is one
+        more parameter in a group of its own, of which nothing is reported."""
+        if companion is not None:
+            groups = [*groups, (companion, [companion])]
         self.recorder, self._real = recorder, real
         self._state: dict[Any, Any] = collections.defaultdict(dict, call.extras)
         self._members: list[tuple[Contents, Any, dict[Any, Any] | None]] = []
@@ -139,9 +143,13 @@ class Run:
         self.programs: list[Program] = (
             found[key] if key in found else found.setdefault(key, programs_of(recorder.last, key))
         )
+        if companion is not None:
+            self.programs, self.states, self.groups = self.programs[:-1], self.states[:-1], self.groups[:-1]
 
     def _member(self, contents: Contents) -> Any:
         recorder, owner, specs = self.recorder, len(self._members), contents.cohort.layout.specs
+        if contents.forms != recorder.scope.forms:  # a companion has one form
+            specs = {name: each * recorder.scope.forms for name, each in specs.items()}
         param = recorder.input(owner, PARAM, specs[PARAM])
         object.__setattr__(param, "grad", recorder.input(owner, GRAD, specs[GRAD]) if GRAD in specs else None)
         state = None if contents.state is None else dict(contents.state)
