@@ -74,7 +74,8 @@ struct fingerprints {
   for (std::size_t i = 0; i < dicts.size(); ++i) {
     if (!is_tensor(parameters[i]) || (dicts[i] != Py_None && !PyDict_CheckExact(dicts[i]))) return py::none();
     found.structure.add(parameters[i]);
-    if (dicts[i] != Py_None) __builtin_prefetch(reinterpret_cast<char*>(reinterpret_cast<PyDictObject*>(dicts[i])->ma_keys) + 40);
+    if (dicts[i] != Py_None)
+      __builtin_prefetch(reinterpret_cast<char*>(reinterpret_cast<PyDictObject*>(dicts[i])->ma_keys) + 40);
   }
   for (PyObject* dict : dicts) found.add_keys(dict, tensors);
   std::vector<c10::TensorImpl*> impls;
@@ -91,7 +92,9 @@ struct fingerprints {
   }
   for (std::size_t i = 0; i < impls.size(); ++i) {
     if (i + 2 * tensors_ahead < impls.size()) prefetch_tensor(impls[i + 2 * tensors_ahead]);
-    if (i + tensors_ahead < impls.size()) __builtin_prefetch(reinterpret_cast<char*>(impls[i + tensors_ahead]->unsafe_storage().unsafeGetStorageImpl()) + 16);
+    if (i + tensors_ahead < impls.size())
+      __builtin_prefetch(reinterpret_cast<char*>(impls[i + tensors_ahead]->unsafe_storage().unsafeGetStorageImpl()) +
+                         16);
     found.add(*impls[i]);
   }
   found.structure.add(state.size());
