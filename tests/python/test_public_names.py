@@ -11,10 +11,11 @@ import eachwise as ew
 PARAMETERS = {
     "clip_grad_norm_": "(parameters, max_norm, norm_type=2.0, error_if_nonfinite=False, foreach=None)",
     "disable": "()",
-    "enable": "()",
-    "enabled": "()",
+    "enable": "(*, all_optimizers=False)",
+    "enabled": "(*, all_optimizers=False)",
     "explain": "(function, /, *args, **kwargs)",
     "fuse": "(function=None, /, *, packed=False)",
+    "fuse_step": "(optimizer)",
     "get_include": "()",
     "stats": "()",
 }

@@ -60,6 +60,9 @@ class Session:
     def startup(self, path: Path) -> None:
         self.python().startup(path)
 
+    def scripts(self, path: Path) -> None:
+        self.python().scripts(path)
+
     def cpp(self, path: Path, *arguments: str) -> None:
         command = [self.build / "bench/eachwise_bench", "--models", _SHAPES, "--csv", path, *arguments]
         subprocess.run(command, check=True, stdout=sys.stderr)
@@ -100,11 +103,13 @@ STEPS: dict[str, Callable[[Session, Path], None]] = {
     "python-reductions.csv": Session.suite,
     "python-dtypes.csv": Session.suite,
     "python-optimizers.csv": Session.suite,
+    "scripts.json": Session.scripts,
     "python-overloads.csv": Session.suite,
     "cpp-largest.csv": _cpp("--rows", _ONE_ARRAY, "--sizes", "31"),
     "startup.json": Session.startup,
     "training.json": Session.training,
     "python-compile.csv": Session.suite,
+    "python-compiled-step.csv": Session.suite,
     "../compile-time.json": Session.compile_time,
     "tile.csv": Session.tile,
 }

@@ -1,8 +1,11 @@
 """The steps of measure.py that use PyTorch. They share one process, which saves starting it for each."""
 
+import contextlib
 import csv
+import dataclasses
 import functools
 import gc
+import io
 import itertools
 import json
 import multiprocessing
@@ -13,11 +16,13 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 import torch._dynamo  # torch.optim imports it on first use, which each worker would repeat
 from measurements import OURS, ROOT
 
+import eachwise as ew
 from eachwise import _binding
 from eachwise._bench import command, rows, timing
 from eachwise._bench import startup as startup_suite
@@ -25,6 +30,8 @@ from eachwise._bench.case import Case
 from eachwise._bench.workloads import Workload
 
 _GPU = torch.device("cuda")
+_SCRIPTS = ["trainer_lora.py", "timm_loop.py"]
+_SCRIPT_ROUNDS = 3
 _MOST_WORKERS = 16
 _CLOCKS = ["gpu_us", "eager_us", "host_us", "first_call_s"]
 _COLUMNS = ["suite", "op", "workload", "dtype", "floor_us", "extra_bytes", "renewed_host_us", "contestant", *_CLOCKS]
@@ -65,7 +72,11 @@ _STEPS = {
     "python-training": _calls("training"),
     "python-fuse": _calls("fuse", "float32 bfloat16"),
     "python-reductions": _calls("reductions", "bfloat16 float32"),
-    "python-optimizers": _calls("optimizers"),
+    "python-optimizers": [
+        dataclasses.replace(call, workloads=["gpt2"]) if call.op.startswith("Muon") else call
+        for call in _calls("optimizers")
+    ],
+    "python-compiled-step": _calls("optimizers", ops="AdamW.2", workloads="resnet50"),
     "python-overloads": _calls("overloads"),
     _WITH_COMPILE: _calls("fuse", workloads="resnet50"),
 }
@@ -75,7 +86,9 @@ def _call_once(call: Call) -> None:
     for workload in call.each_workload():
         try:
             with call.case.around_ours():
-                call.case.inputs(workload).ours()
+                run = call.case.inputs(workload).ours
+                for _ in range(call.case.first_calls):
+                    run()
         except Exception as problem:  # perhaps for want of memory; any other cause shows again when it is measured
             print(f"figures: {call.op} on {workload.name} is not compiled ahead: {problem}", file=sys.stderr)
     torch.cuda.empty_cache()
@@ -121,7 +134,7 @@ def measure(step: str, path: Path) -> None:
         writer.writerow(_COLUMNS)
         for call in _STEPS[step]:
             for workload in call.each_workload():
-                writer.writerows(_lines(call, workload, step == _WITH_COMPILE))
+                writer.writerows(_lines(call, workload, step.startswith(_WITH_COMPILE)))
 
 
 def free_memory() -> None:
@@ -135,3 +148,23 @@ def study(library: Path, path: Path) -> None:
 
 def startup(path: Path) -> None:
     path.write_text(json.dumps(startup_suite.measure("cuda"), indent=1) + "\n")
+
+
+def _printed(script: Path, is_enabled: bool) -> dict[str, Any]:
+    around = ew.enabled() if is_enabled else contextlib.nullcontext()
+    with contextlib.redirect_stdout(io.StringIO()) as output, around:
+        runpy.run_path(str(script), run_name="__main__")
+    found: dict[str, Any] = json.loads(output.getvalue().splitlines()[-1])
+    return found
+
+
+def scripts(path: Path) -> None:
+    """Runs each unedited script with eachwise enabled and without, in turns."""
+    found = {}
+    for name in _SCRIPTS:
+        runs = [[_printed(ROOT / "examples" / name, each) for each in (False, True)] for _ in range(_SCRIPT_ROUNDS)]
+        plain, ours = ([run["step_ms"] for run in each] for each in zip(*runs, strict=True))
+        losses = zip(*(run["losses"] for run in runs[0]), strict=True)
+        difference = max(abs(b / a - 1) for a, b in losses)
+        found[name] = {"torch_ms": plain, "eachwise_ms": ours, "loss_difference": difference}
+    path.write_text(json.dumps(found, indent=1) + "\n")

@@ -29,6 +29,8 @@ class Case:
     around_ours: Callable[[], contextlib.AbstractContextManager[object]] = contextlib.nullcontext
     can_be_captured: bool = True
     slow_peers: Sequence[str] = field(default_factory=tuple)  # run only when asked for
+    first_calls: int = 1  # that it takes until all is compiled
+    is_interleaved: bool = False  # the contestants take turns, so that the host's drift cancels
 
 
 def flat(tensors: Sequence[Tensor]) -> Tensor:

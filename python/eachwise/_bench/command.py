@@ -18,6 +18,7 @@ from . import (
     startup,
     timing,
     training_cases,
+    unchanged_cases,
 )
 from .case import Case
 from .rows import Row, Times, measure
@@ -39,7 +40,7 @@ _SUITES = {
     "fuse": Suite(fuse_cases.CASES, ["resnet50", "lora448"], "float32"),
     "step": Suite(optimizer_step_cases.CASES, ["uniform50", "lora448", "resnet50", "gpt2"], "float32"),
     "training": Suite(training_cases.CASES, ["gpt2"], "float32"),
-    "optimizers": Suite(enable_cases.OPTIMIZER_CASES, ["resnet50"], "float32"),
+    "optimizers": Suite(unchanged_cases.CASES, ["resnet50", "vit_b_16"], "float32"),
     "overloads": Suite(enable_cases.OVERLOAD_CASES, ["resnet50", "one_small"], "float32"),
 }
 

@@ -5,13 +5,11 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from .. import _enable, foreach
 from .case import Case, Inputs, assert_matches, flat
 from .workloads import Workload
 
-_OPTIMIZERS = "Adadelta Adafactor Adagrad Adam Adamax AdamW ASGD NAdam RAdam RMSprop Rprop SGD".split()
 _ADAM = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "amsgrad": False}
 _FUSED_KERNELS: dict[str, tuple[int, dict[str, Any]]] = {
     "_fused_adam_": (4, _ADAM),
@@ -20,23 +18,6 @@ _FUSED_KERNELS: dict[str, tuple[int, dict[str, Any]]] = {
     "_fused_adagrad_": (3, {"lr_decay": 0.0, "eps": 1e-10}),
 }
 _ONE_WAY = ["copy_", "max", "norm", "powsum", "zero_"]  # no list is both read and written
-_FUSED = ["Adam", "AdamW", "SGD"]  # torch.optim.Adagrad has no fused form on a GPU
-
-
-def _optimizer(make: Callable[[list[Tensor]], torch.optim.Optimizer], workload: Workload) -> Inputs:
-    parameters = workload.parameters()
-    optimizer = make(parameters)
-
-    def check() -> None:
-        twins = [parameter.detach().clone() for parameter in parameters]
-        for twin, parameter in zip(twins, parameters, strict=True):
-            twin.grad = parameter.grad
-        make(twins).step()
-        with _enable.enabled():
-            optimizer.step()
-        assert_matches(parameters, flat(twins), roundings=2)
-
-    return Inputs(optimizer.step, {"torch": optimizer.step}, check, 3 * workload.list_bytes)
 
 
 def _overload(name: str, types: list[str], workload: Workload) -> Inputs:
@@ -105,12 +86,6 @@ def _fused_kernel(name: str, lists: int, options: dict[str, Any], tensor_lr: boo
     return Inputs(run, {"torch": run}, check, (2 * lists - 1) * workload.list_bytes)
 
 
-def _optimizer_case(name: str, form: str) -> Case:
-    options: dict[str, Any] = {form: True, **({"momentum": 0.9} if name == "SGD" else {})}
-    make = functools.partial(getattr(torch.optim, name), **options)
-    return Case(functools.partial(_optimizer, make), _enable.enabled, can_be_captured=False)
-
-
 def _overload_cases() -> dict[str, Case]:
     cases = {"_amp_unscale_": Case(_unscale, _enable.enabled)}
     for name, (lists, options) in _FUSED_KERNELS.items():
@@ -125,9 +100,4 @@ def _overload_cases() -> dict[str, Case]:
     return cases
 
 
-OPTIMIZER_CASES = {
-    f"{name}.{form}": _optimizer_case(name, form)
-    for form, names in (("foreach", _OPTIMIZERS), ("fused", _FUSED))
-    for name in names
-}
 OVERLOAD_CASES = _overload_cases()

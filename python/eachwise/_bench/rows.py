@@ -37,10 +37,11 @@ class Row:
         return self.floor_us / (self.eachwise.gpu_us or self.eachwise.eager_us)
 
 
-def _seconds(run: Run, device: torch.device) -> float:
+def _seconds(run: Run, device: torch.device, calls: int = 1) -> float:
     timing.synchronize(device)
     started = time.perf_counter()
-    run()
+    for _ in range(calls):
+        run()
     timing.synchronize(device)
     return time.perf_counter() - started
 
@@ -51,6 +52,12 @@ def _time(runs: Sequence[Run], device: torch.device, in_graph: bool) -> Times:
     # A graph of very many launches is slow to build, and gains nothing from more calls.
     gpu = timing.gpu_time(runs, least_calls=20 if host < 1000 else 1) if in_graph else None
     return Times(gpu, eager, host, first_call)
+
+
+def _time_in_turns(contestants: Sequence[Sequence[Run]], device: torch.device, first_calls: int) -> list[Times]:
+    firsts = [[_seconds(run, device, first_calls) for run in runs] for runs in contestants]
+    found = timing.times_in_turns(contestants, device)
+    return [Times(None, eager, host, first[0]) for (eager, host), first in zip(found, firsts, strict=True)]
 
 
 def _extra_bytes(run: Run) -> int:
@@ -64,7 +71,7 @@ def measure(op: str, case: Case, workload: Workload, ceiling: float, slow_peers:
     device = workload.device
     on_gpu = device.type == "cuda"
     with case.around_ours():
-        first_call = _seconds(case.inputs(replace(workload)).ours, device)
+        first_call = _seconds(case.inputs(replace(workload)).ours, device, case.first_calls)
     sets = [case.inputs(workload)]
     sets[0].check()
     if on_gpu:
@@ -74,15 +81,17 @@ def measure(op: str, case: Case, workload: Workload, ceiling: float, slow_peers:
             sets.append(case.inputs(workload))
 
     in_graph = on_gpu and case.can_be_captured
+    names = [name for name in sets[0].peers if slow_peers or name not in case.slow_peers]
+    own, others = [each.ours for each in sets], [[each.peers[name] for each in sets] for name in names]
     with case.around_ours():
-        ours = _time([each.ours for each in sets], device, in_graph)
+        ours, *found = (
+            _time_in_turns([own, *others], device, case.first_calls)
+            if case.is_interleaved
+            else [_time(own, device, in_graph)]
+        )
         extra = _extra_bytes(sets[0].ours) if on_gpu else None
     ours.first_call_s = first_call
-    peers = {
-        name: _time([each.peers[name] for each in sets], device, in_graph)
-        for name in sets[0].peers
-        if slow_peers or name not in case.slow_peers
-    }
+    peers = dict(zip(names, found or [_time(runs, device, in_graph) for runs in others], strict=True))
     renewed = None if sets[0].renew is None else timing.host_time_after(sets[0].renew, sets[0].ours, device)
     dtype = str(workload.dtype).removeprefix("torch.")
     return Row(workload.name, op, dtype, sets[0].bytes / ceiling, ours, peers, extra, renewed)

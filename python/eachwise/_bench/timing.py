@@ -1,10 +1,11 @@
 """Clocks. Every time is in microseconds for one call."""
 
+import functools
 import itertools
 import math
 import statistics
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import torch
 
@@ -33,8 +34,7 @@ def _loop(rotation: Iterator[Run], count: int, device: torch.device) -> tuple[fl
     return (issued - start) / count, (time.perf_counter() - start) / count
 
 
-def eager_and_host_time(runs: Sequence[Run], device: torch.device) -> tuple[float, float]:
-    """A plain Python loop with one synchronization at its end; and the part of that which the host spent in calls."""
+def _sampler(runs: Sequence[Run], device: torch.device) -> Callable[[], tuple[float, float]]:
     rotation = itertools.cycle(runs)
     warming = _loop(rotation, len(runs), device)[1]
     least = min(len(runs), math.ceil(_SECONDS_A_SLOW_SAMPLE / warming))
@@ -42,8 +42,20 @@ def eager_and_host_time(runs: Sequence[Run], device: torch.device) -> tuple[floa
     # The device idles until the first call has launched, which must not count for much.
     seconds = max(_SECONDS_A_SAMPLE, min(_LEAST_CALLS * call, _SECONDS_A_SLOW_SAMPLE))
     count = least * max(1, round(seconds / (least * call)))
-    host, eager = zip(*(_loop(rotation, count, device) for _ in range(_SAMPLES)), strict=True)
-    return statistics.median(eager) * 1e6, statistics.median(host) * 1e6
+    return functools.partial(_loop, rotation, count, device)
+
+
+def times_in_turns(contestants: Sequence[Sequence[Run]], device: torch.device) -> list[tuple[float, float]]:
+    """The eager and the host time of each, from samples that they take in turns."""
+    samplers = [_sampler(runs, device) for runs in contestants]
+    rounds = [[sample() for sample in samplers] for _ in range(_SAMPLES)]
+    clocks = (zip(*samples, strict=True) for samples in zip(*rounds, strict=True))
+    return [(statistics.median(eager) * 1e6, statistics.median(host) * 1e6) for host, eager in clocks]
+
+
+def eager_and_host_time(runs: Sequence[Run], device: torch.device) -> tuple[float, float]:
+    """A plain Python loop with one synchronization at its end; and the part of that which the host spent in calls."""
+    return times_in_turns([runs], device)[0]
 
 
 def host_time_after(prepare: Run, run: Run, device: torch.device) -> float:

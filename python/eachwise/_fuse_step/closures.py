@@ -11,7 +11,6 @@ from .refusal import Refusal, refusal_for
 from .shadow import Call
 from .tape import Operation
 
-
 CALLED = object()
 """Among a step's arguments, in place of a closure that has been called."""
 

@@ -96,7 +96,7 @@ def _draw(frames: Sequence[Frame], order: Sequence[tuple[int, int]]) -> None:
             tensors,
             frame.numbers_of(row),
             (lambda _, *args, **kwargs: run(spec.empty(), *args, **kwargs)) if is_like else None,
-        )  # noqa: B023
+        )
         frame.values.setdefault(step.results[0], [None] * frame.items)[row] = tensors[step.results[0]]
 
 

@@ -24,7 +24,16 @@ ABSENT = object()
 _CACHED = type(functools.cache(print))
 _LIBRARIES = frozenset({"torch", "numpy", "eachwise", *sys.stdlib_module_names})
 # Calls of these have effects that cannot be taken back.
-_WITH_EFFECTS = ("logging", "subprocess", "torch.serialization", "random", "numpy.random", "torch.random", "torch.cuda.random", "torch.distributed.distributed_c10d")
+_WITH_EFFECTS = (
+    "logging",
+    "subprocess",
+    "torch.serialization",
+    "random",
+    "numpy.random",
+    "torch.random",
+    "torch.cuda.random",
+    "torch.distributed.distributed_c10d",
+)
 _STEADY = frozenset(
     """builtins collections contextlib copy dataclasses enum functools _functools itertools logging math numbers numpy
     operator _operator torch types typing warnings _warnings eachwise abc""".split()

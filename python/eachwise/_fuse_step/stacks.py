@@ -82,7 +82,7 @@ def on_stacks(recorder: Any, called: Function, values: list[Any], keywords: list
         if name == "__getitem__" and type(values[1]) is int:
             return terms[values[1]]
         if name == "norm" and len(options) < 2 and set(keywords) <= {"p", "ord", "dim", "keepdim", "out", "dtype"}:
-            is_order = not options or values[1] is options[0] and (positional > 1 or keywords[0] in ("p", "ord"))
+            is_order = not options or (values[1] is options[0] and (positional > 1 or keywords[0] in ("p", "ord")))
             if is_order and (reduction := _ORDERS.get(options[0] if options else None)):
                 return recorder.total(TOTALS[reduction], [each.abs() for each in terms])
         elif name in TOTALS and not options and terms[0].is_floating_point():

@@ -9,6 +9,7 @@ import pytest
 import torch
 from torch import optim
 
+from eachwise._fuse_step import switch
 from harness import FLOATS, HALVES, cloned, counting, make_list, name_of, serving, with_gradients
 from reference import assert_same
 
@@ -46,6 +47,12 @@ CASES = [
     for kind, options in rows
 ]
 FUSED_CASES = CASES[len(FOREACH) :]
+
+
+@pytest.fixture(autouse=True)
+def _op_by_op(monkeypatch):
+    """These are the list operations' tests, as a step that cannot be fused calls them."""
+    monkeypatch.setattr(switch, "is_switched_on", lambda _: False)
 
 
 @pytest.fixture(autouse=True)
