@@ -17,7 +17,7 @@ from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 STEPS = 24
 
 torch.manual_seed(0)
-device = torch.accelerator.current_accelerator()
+device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 with torch.device(device):
     model = timm.create_model("vit_small_patch16_224", num_classes=100)
     images, labels = torch.randn(32, 3, 224, 224), torch.randint(100, (32,))

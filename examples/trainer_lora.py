@@ -21,13 +21,14 @@ class Clock(TrainerCallback):
         self.ticks: list[float] = []
 
     def on_step_end(self, *_: object, **__: object) -> None:
-        torch.accelerator.synchronize()
+        if torch.cuda.is_available():
+            torch.cuda.synchronize()
         self.ticks.append(time.perf_counter())
 
 
 set_seed(0)
 sizes = {"hidden_size": 512, "intermediate_size": 1408, "num_attention_heads": 8, "vocab_size": 8192}
-with torch.device(torch.accelerator.current_accelerator()):
+with torch.device("cuda" if torch.cuda.is_available() else "cpu"):
     model = LlamaForCausalLM(LlamaConfig(num_hidden_layers=12, use_cache=False, **sizes))
     model = get_peft_model(model, LoraConfig(r=16, target_modules="all-linear"))
 rows = [{"input_ids": tokens, "labels": tokens} for tokens in torch.randint(64, (8 * STEPS, 256))]

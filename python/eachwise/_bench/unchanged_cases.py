@@ -3,6 +3,7 @@
 import functools
 import importlib
 import importlib.util
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -34,7 +35,11 @@ def _optimizer(name: str, groups: int, parameters: list[Tensor]) -> Any:
     path, options = _OPTIMIZERS[name]
     module, _, kind = path.rpartition(".")
     given = [{"params": parameters[at::groups], "lr": 1e-3 * 0.95**at} for at in range(min(groups, len(parameters)))]
-    optimizer = getattr(importlib.import_module(module), kind)(given, lr=1e-3, **options)
+    made = getattr(importlib.import_module(module), kind)
+    known = inspect.signature(made).parameters  # an older timm has only the loop, and no option for it
+    optimizer = made(
+        given, lr=1e-3, **{key: value for key, value in options.items() if key != "foreach" or key in known}
+    )
     getattr(optimizer, "train", lambda: None)()
     return optimizer
 
