@@ -180,7 +180,7 @@ def default_device() -> torch.device:
 
 def leaves_functions_alone(kind: type[Tensor]) -> bool:
     """Whether a class of tensors is as good as Tensor, as Parameter is."""
-    overrides = kind.__torch_function__ is not torch._C._disabled_torch_function_impl  # type: ignore[attr-defined]
+    overrides = kind.__torch_function__ is not torch._C._disabled_torch_function_impl
     return kind is Tensor or (not overrides and kind.__torch_dispatch__ is Tensor.__torch_dispatch__)
 
 
@@ -188,12 +188,15 @@ def tensor_without_memory(kind: type[Tensor], shape: torch.Size, dtype: torch.dt
     """An extension that is given it raises when it asks for the address to write to."""
     with unobserved():
         tensor: Tensor = Tensor._make_wrapper_subclass(kind, shape, dtype=dtype, device=device)
-        torch._C._set_throw_on_mutable_data_ptr(tensor)  # type: ignore[attr-defined]
+        torch._C._set_throw_on_mutable_data_ptr(tensor)
     return tensor
 
 
+STEP_HOOKS = ("_optimizer_step_pre_hooks", "_optimizer_step_post_hooks")
+
+
 def has_step_hooks(optimizer: Any) -> bool:
-    own = (vars(optimizer).get(f"_optimizer_step_{when}_hooks") for when in ("pre", "post"))
+    own = map(vars(optimizer).get, STEP_HOOKS)
     return bool(any(own) or stock_optimizer._global_optimizer_pre_hooks or stock_optimizer._global_optimizer_post_hooks)
 
 
@@ -229,8 +232,9 @@ def members_of(module: torch.nn.Module) -> tuple[list[Tensor], list[Tensor]] | N
             modules[id(each)] = each
             pending += reversed(each._modules.values())
     stock = torch.nn.Module
+    kinds: set[Any] = set(map(type, modules.values()))
     names = ("parameters", "named_parameters", "buffers", "named_buffers", "_named_members")
-    if any(kind.named_modules is not stock.named_modules for kind in set(map(type, modules.values()))) or any(
+    if any(kind.named_modules is not stock.named_modules for kind in kinds) or any(
         getattr(type(module), name) is not getattr(stock, name) for name in names
     ):
         return None
@@ -249,10 +253,6 @@ def members_of(module: torch.nn.Module) -> tuple[list[Tensor], list[Tensor]] | N
 def has_only_module(averaged_model: torch.nn.Module) -> bool:
     """Whether all parameters of an `AveragedModel` are those of its copy, which a subclass may change."""
     return not averaged_model._parameters and list(averaged_model._modules) == ["module"]
-
-
-def is_name_of_hooks(attribute: str) -> bool:
-    return attribute.startswith("_optimizer_") and attribute.endswith("_hooks")
 
 
 has_function_modes = torch._C._is_torch_function_mode_enabled

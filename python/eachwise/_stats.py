@@ -36,7 +36,9 @@ def stats() -> Stats:
     """
     launches, compiles, cache_loads, rows = _binding.loaded.counts() if _binding.loaded else (0, 0, 0, [])
     operations: dict[str, OperationStats] = {}
-    unknown = [(name, 0, {}) for name in _handed_over.keys() - {row[0] for row in rows}]
+    unknown: list[tuple[str, int, dict[str, int]]] = [
+        (name, 0, {}) for name in _handed_over.keys() - {row[0] for row in rows}
+    ]
     for name, calls, by_reason in [*rows, *unknown]:
         items = by_reason.pop("none", 0)
         fallbacks = dict(Counter(by_reason) + _handed_over.get(name, Counter()))

@@ -20,6 +20,7 @@ def _worst(suite: str, speed_up: Callable[[PythonRow], float]) -> Callable[[Card
 
 
 _JOBS = {
+    "torch.optim.AdamW, unchanged, ResNet-50": _row("optimizers", "AdamW.2", "resnet50"),
     "add_, GPT-2's parameters": _row("lists", "add_", "gpt2", "bfloat16"),
     "add_, ResNet-50's": _row("lists", "add_", "resnet50", "bfloat16"),
     "add_, 448 LoRA matrices": _row("lists", "add_", "lora448", "bfloat16"),
@@ -35,7 +36,6 @@ _JOBS = {
     "sum of one large tensor": _row("reductions", "sum", "one_large", "bfloat16"),
     "enable(), worst on GPU: {}{}": _worst("overloads", PythonRow.gpu_speed_up),
     "enable(), worst eager: {}{}": _worst("overloads", PythonRow.speed_up),
-    "enable(), worst step: {}": _worst("optimizers", PythonRow.speed_up),
 }
 
 
@@ -48,12 +48,15 @@ def summary(cards: list[Card]) -> str:
 
     transforms = "[!r]*"
     rows = {
+        "`torch.optim`, unchanged | its plain step": python(PythonRow.speed_up, "optimizers", "[A-Z]*"),
+        "optimizers of timm and others, unchanged | their plain steps": python(
+            PythonRow.speed_up, "optimizers", "[a-z]*"
+        ),
         "`ew.foreach.add_`, eager | `torch._foreach_add_`": python(PythonRow.speed_up, "lists", "add_"),
         "`ew.clip_grad_norm_`, eager | PyTorch's": python(PythonRow.speed_up, "lists", "clip_grad_norm_"),
         "`ew.optim.AdamW`, clipping and EMA | fused AdamW and list ops": python(PythonRow.speed_up, "step"),
         "a whole training step with it | the same": python(PythonRow.speed_up, "training"),
         "every list op under `enable()`, GPU time | stock": python(PythonRow.gpu_speed_up, "overloads"),
-        "`torch.optim` under `enable()`, eager | stock": python(PythonRow.speed_up, "optimizers"),
         "`ew::transform`, 2^16 elements | CUB": cpp(transforms, "2^16"),
         "`ew::transform`, 2^20 and more | CUB": cpp(transforms, "2^2? 2^3?"),
     }

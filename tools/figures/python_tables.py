@@ -88,6 +88,42 @@ def training_step(cards: list[Card]) -> str:
     return _of_rows(cards, "op", columns, "training")
 
 
+def unchanged_optimizers(cards: list[Card]) -> str:
+    def spread(value: Callable[[PythonRow], float], show: Callable[[float], str]) -> Callable[[Card, str], str]:
+        return lambda card, name: span(map(value, card.python_rows("optimizers", f"{name}.2 {name}.28")), show)
+
+    names = [row.op.rpartition(".")[0] for card in cards for row in card.python_rows("optimizers")]
+    columns = {
+        "eager": spread(lambda row: row.eager[OURS], amount),
+        "plain": spread(lambda row: row.eager["torch"], amount),
+        "speed-up": spread(PythonRow.speed_up, factor),
+        "eager share": spread(PythonRow.eager_share, ratio),
+    }
+    return by_card(cards, "optimizer", {f"`{name}`": name for name in names}, columns)
+
+
+def compiled_step(cards: list[Card]) -> str:
+    columns: Columns = {
+        "eager": lambda row: amount(row.eager[OURS]),
+        "`torch.compile`'s": lambda row: amount(row.eager["compile"]),
+        "its first five steps, s": lambda row: amount(row.first_call_s["compile"]),
+    }
+    return _of_rows(cards, "op", columns, "compile", "*.2")
+
+
+def unedited_scripts(cards: list[Card]) -> str:
+    def milliseconds(card: Card, name: str, who: str) -> float:
+        return float(statistics.median(card.scripts[name][f"{who}_ms"]))
+
+    columns: dict[str, Callable[[Card, str], str]] = {
+        "ms": lambda card, name: amount(milliseconds(card, name, OURS)),
+        "torch's": lambda card, name: amount(milliseconds(card, name, "torch")),
+        "speed-up": lambda card, name: factor(milliseconds(card, name, "torch") / milliseconds(card, name, OURS)),
+        "losses": lambda card, name: f"{card.scripts[name]['loss_difference']:.0e}",
+    }
+    return by_card(cards, "script", {f"`{name}`": name for card in cards for name in card.scripts}, columns)
+
+
 def under_enable(cards: list[Card]) -> str:
     def spread(speed_up: Callable[[PythonRow], float], *patterns: str) -> Callable[[Card], str]:
         def show(card: Card) -> str:
@@ -103,9 +139,6 @@ def under_enable(cards: list[Card]) -> str:
         for workload in ("resnet50", "one_small")
         for clock, speed_up in (("GPU", PythonRow.gpu_speed_up), ("eager", PythonRow.speed_up))
     }
-    for kind in ("foreach", "fused"):
-        name = f"`torch.optim` steps, `{kind}=True` | `resnet50` | eager"
-        rows[name] = spread(PythonRow.speed_up, "optimizers", f"*.{kind}", "resnet50")
     return by_card(cards, "calls | workload | time", rows, {"speed-up": lambda card, show: show(card)})
 
 
@@ -127,7 +160,7 @@ def beside_compile(cards: list[Card]) -> str:
         "speed-up": lambda row: factor(row.speed_up("compile")),
         "`torch.compile`'s first call, s": lambda row: amount(row.first_call_s["compile"]),
     }
-    return _of_rows(cards, "op", columns, "compile")
+    return _of_rows(cards, "op", columns, "compile", "*[!0-9]")
 
 
 def startup(cards: list[Card]) -> str:

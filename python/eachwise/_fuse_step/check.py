@@ -44,7 +44,7 @@ class _AllParameters:
         return course.reads[ordinal][row]
 
 
-def _of_item(cohort: Cohort, row: int, value: Any, kind: type) -> Any:
+def _of_item(cohort: Cohort, row: int, value: Any, kind: Any) -> Any:
     return value[cohort.lane_of[row]] if type(value) is kind else value
 
 

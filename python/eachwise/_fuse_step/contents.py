@@ -26,7 +26,7 @@ class Varied:
     def _split(self, *_: Any) -> NoReturn:
         raise Disagreement(self._labels)
 
-    __class__ = property(_split)  # type: ignore[assignment]
+    __class__ = property(_split)
     __getattr__ = __bool__ = __eq__ = __ne__ = __hash__ = __len__ = __iter__ = __getitem__ = __contains__ = _split
     __call__ = __repr__ = __format__ = __add__ = __radd__ = __lt__ = __le__ = __gt__ = __ge__ = _split
 

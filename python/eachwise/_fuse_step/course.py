@@ -106,8 +106,8 @@ def find_course(
 
 
 def _compare(one: Run, several: Run) -> None:
-    """With two parameters in a group, and one in another, a step that counts or carries anything gives other numbers than
-    with one. That is tried in every step, since it may start to matter in any."""
+    """With two parameters in a group, and one in another, a step that counts or carries anything gives other numbers
+    than with one. That is tried in every step, since it may start to matter in any."""
     are_alike = (
         several.states == one.states * len(several.states)
         and several.groups == one.groups * len(several.groups)

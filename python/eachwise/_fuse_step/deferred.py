@@ -23,7 +23,7 @@ class Deferred(Numbers):
 
     __slots__ = ("_number", "is_float", "is_positive", "proxy")
     # PyTorch asks for the class of a real tensor's operands, and only a check has real tensors.
-    __class__ = property(lambda self: float if self.is_float or self.proxy._is_in_check() else type(self.now()))  # type: ignore[assignment]
+    __class__ = property(lambda self: float if self.is_float or self.proxy._is_in_check() else type(self.now()))
 
     def __init__(self, proxy: Any, is_float: bool = True, is_positive: bool = False) -> None:
         self.proxy, self.is_positive, self._number = proxy, is_positive, None

@@ -1,5 +1,6 @@
 """Runs the programs of a step's cohorts."""
 
+import functools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -77,6 +78,11 @@ def _take_total(waiting: Sequence[tuple[Frame, Step]], is_global: bool) -> None:
         frame.values[step.results[0]] = column
 
 
+def _like(step: Step, spec: Spec, _: None, *args: Any, **kwargs: Any) -> Any:
+    """For a draw that takes only its shape from its first argument."""
+    return step.function.run(spec.empty(), *args, **kwargs)
+
+
 def _draw(frames: Sequence[Frame], order: Sequence[tuple[int, int]]) -> None:
     """In the plain step's order, which is given as parameters with the number of their draw."""
     rows = {
@@ -89,14 +95,8 @@ def _draw(frames: Sequence[Frame], order: Sequence[tuple[int, int]]) -> None:
         frame, row = rows[position]
         step = frame.program.schedule.draws[ordinal]
         spec, tensors = frame.program.specs[step.results[0]][frame.cohort.form_of[row]], dict[int, Any]()
-        is_like = step.arguments and step.arguments[0] == (Spec, None)
-        run = step.function.run
-        take(
-            step,
-            tensors,
-            frame.numbers_of(row),
-            (lambda _, *args, **kwargs: run(spec.empty(), *args, **kwargs)) if is_like else None,
-        )
+        is_like = step.arguments[:1] == ((Spec, None),)
+        take(step, tensors, frame.numbers_of(row), functools.partial(_like, step, spec) if is_like else None)
         frame.values.setdefault(step.results[0], [None] * frame.items)[row] = tensors[step.results[0]]
 
 

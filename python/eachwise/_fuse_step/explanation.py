@@ -44,7 +44,7 @@ def explain_step(
         own = f"what {type(optimizer).__name__} does around the optimizer that it wraps runs in PyTorch"
         return [x for each in found for x in each[0]], found[0][1], [*(x for each in found for x in each[2]), own]
     params = range(sum(len(group["params"]) for group in optimizer.param_groups))
-    if type(optimizer).__hash__ is None or not is_switched_on(optimizer):
+    if not is_switched_on(optimizer):
         return [], dict.fromkeys(params, "neither fuse_step nor enable applies to this optimizer"), []
     plain = plain_step_of(type(optimizer))
     stepper = plain and stepper_for(optimizer, plain)

@@ -53,7 +53,7 @@ def _tried(
 ) -> tuple[Effect, Specs]:
     given = dict(zip(keywords, arguments[len(arguments) - len(keywords) :], strict=True))
     device = _device(function, given["device"].value if "device" in given else None, specs)
-    replaced = {"device": Constant(str, where), "generator": Constant(type(None), None)}
+    replaced: dict[str, Any] = {"device": Constant(str, where), "generator": Constant(type(None), None)}
     if where == "meta":  # these would be read
         replaced |= {key: float for key in ("alpha", "value") if type(given.get(key)) is int}
     arguments = (*arguments[: len(arguments) - len(keywords)], *(replaced.get(key, given[key]) for key in keywords))
@@ -109,7 +109,7 @@ def _for_form(
         return _tried(function, arguments, keywords, specs, "meta")
     small = tuple(Spec(torch.Size([2]), (1,), *spec[2:]) if spec.shape else spec for spec in specs)
     effect, results = _tried(function, arguments, keywords, small, "cpu")
-    return effect, tuple(Spec(*next(iter(layouts)), *spec[2:]) if spec.shape else spec for spec in results)
+    return effect, tuple(Spec._make((*next(iter(layouts)), *spec[2:])) if spec.shape else spec for spec in results)
 
 
 def infer(

@@ -46,7 +46,7 @@ def _list_operation(name: str) -> Handler:
                 for key in kwargs
             }
         if has_value and len(args) == 4:
-            args, kwargs = args[:3], {"value": args[3]}
+            args, kwargs = args[:-1], {"value": args[-1]}
         values = (*args, *kwargs.values())
         lengths = {len(each) for each in values if type(each) is list or type(each) is tuple}
         if len(lengths) != 1 or 0 in lengths:
@@ -143,7 +143,7 @@ def _handler(given: Any) -> Handler:
         return _member(member_names()[given])
     if name.partition(".")[0] in _HARMLESS:
         return lambda _, *args, **kwargs: given(*args, **kwargs)
-    if given is not getattr(torch, name, None):
+    if id(given) != id(getattr(torch, name, None)):
         return _recorded(given)
     if name.startswith("_foreach_"):
         return _list_operation(name.removeprefix("_foreach_"))

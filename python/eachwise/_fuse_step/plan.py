@@ -41,8 +41,10 @@ class Plan:
         self.returned = courses[0].returned
         self.courses = [course for course in courses if course.program]
         self.frames = [
-            frame_for(name, each.program, each.contents, each.numbers, each.captured) for each in self.courses
-        ]  # type: ignore[arg-type]
+            frame_for(name, each.program, each.contents, each.numbers, each.captured)
+            for each in courses
+            if each.program
+        ]
 
     def take(self) -> Any:
         has_grad_mode = torch.is_grad_enabled()
@@ -118,9 +120,10 @@ class Planner:
         for replay in cohort.replays:
             if replay.watch not in current:
                 current[replay.watch] = replay.watch.is_current()
-            if current[replay.watch] and (course := replay.course(contents, call)):
+            known: Course | None = replay.course(contents, call) if current[replay.watch] else None
+            if known is not None:
                 cohort.misses -= cohort.misses > 1
-                return course
+                return known
         watch = sandbox.open(optimizer, call.attributes)
         watch.add(call.extras.values())
         watch.add_options(contents.group)
@@ -244,7 +247,7 @@ def _refuse_overlap(courses: Sequence[Course], sorting: _Sorting, addresses: Any
     key = addresses, writes_gradients, *map(Tensor.data_ptr, captured)
     if key in sorting.apart:
         return
-    written, read = [], [captured]
+    written, read = list[Any](), [captured]
     for course in courses:
         for name in course.contents.cohort.family.names:
             column = shards_of(tuple(course.contents.column(name)))

@@ -50,7 +50,7 @@ class Proxy(Tensor, metaclass=_ProxyType):
     is_sparse = is_sparse_csr = is_nested = is_quantized = is_meta = is_mps = is_xpu = is_xla = False
     __array_ufunc__ = None
     __hash__ = object.__hash__
-    __class__ = property(lambda self: Running.recorder.class_of(self) if Running.recorder else Tensor)  # type: ignore[assignment]
+    __class__ = property(lambda self: Running.recorder.class_of(self) if Running.recorder else Tensor)
 
     @classmethod
     def made(cls, spec: Spec, **slots: Any) -> Any:
@@ -64,7 +64,7 @@ class Proxy(Tensor, metaclass=_ProxyType):
     def __torch_function__(cls, *_: Any, **__: Any) -> NoReturn:
         raise Refusal("it uses a tensor where the recorder cannot see it")
 
-    __torch_dispatch__ = __torch_function__  # type: ignore[assignment]
+    __torch_dispatch__ = __torch_function__
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__") or Running.recorder is None:
@@ -86,7 +86,7 @@ class Proxy(Tensor, metaclass=_ProxyType):
     def _measure(self, name: str, of_shape: Callable[[torch.Size], Any]) -> Any:
         return Running.recorder.scope.measure(self._value, name, of_shape)
 
-    def size(self, dim: Any = None) -> Any:  # type: ignore[override]
+    def size(self, dim: Any = None) -> Any:
         if dim is not None:
             return self._measure(f"size {dim:d}", lambda shape: shape[dim])
         specs = self._value.specs
@@ -101,7 +101,7 @@ class Proxy(Tensor, metaclass=_ProxyType):
     def numel(self) -> Any:
         return self._measure("numel", torch.Size.numel)
 
-    def stride(self, dim: int | None = None) -> Any:  # type: ignore[override]
+    def stride(self, dim: int | None = None) -> Any:
         return for_all_forms([spec.strides if dim is None else spec.strides[dim] for spec in self._value.specs])
 
     def is_contiguous(self, **options: Any) -> Any:  # type: ignore[override]
@@ -127,7 +127,7 @@ class Proxy(Tensor, metaclass=_ProxyType):
     def _moved(self, device: torch.device) -> Any:
         raise Refusal("it moves a tensor to another device")
 
-    def to(self, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
+    def to(self, *args: Any, **kwargs: Any) -> Any:
         dtype, device, layout = kwargs.get("dtype"), kwargs.get("device"), kwargs.get("memory_format")
         for arg in args:
             if isinstance(arg, Tensor):
@@ -181,22 +181,22 @@ class Proxy(Tensor, metaclass=_ProxyType):
     def _shapes(self) -> list[torch.Size]:
         return [spec.shape for spec in self._value.specs]
 
-    def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
+    def __iter__(self) -> Iterator[Any]:
         return iter(self.unbind(0))
 
 
-class CountProxy(Proxy):
+class CountProxy(Proxy):  # type: ignore[metaclass]
     """For a 0-d tensor on the CPU."""
 
     __slots__ = ("_count",)
     _count: Count
     is_deferrable = False
-    shape = torch.Size()  # type: ignore[assignment]
+    shape = torch.Size()
 
     def _measure(self, name: str, of_shape: Callable[[torch.Size], Any]) -> Any:
         return of_shape(self.shape)
 
-    def size(self, dim: Any = None) -> Any:  # type: ignore[override]
+    def size(self, dim: Any = None) -> Any:
         return self.shape if dim is None else self.shape[dim]
 
     def _read(self) -> Any:

@@ -127,7 +127,7 @@ class Reach:
         self.refusal = self.refusal or Refusal(reason, place_of(code) if code else "")
 
     def _add_global(self, space: dict[str, Any], name: str, named: frozenset[str], code: Any) -> None:
-        value = space.get(name, vars(builtins).get(name))
+        value: Any = space.get(name, vars(builtins).get(name))
         is_cached = type(value) is _CACHED  # its cache must not keep a proxy
         is_code = self._add(value.__wrapped__ if is_cached else value, named, code)
         if not self._is_new((id(space), name), space):

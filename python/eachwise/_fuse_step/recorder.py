@@ -321,7 +321,7 @@ class Recorder:
         key = reduction, *(each._value for each in terms)
         if key not in self.last.next:
             operation = self._using(reduction, key[1:], ())
-            operation.results = (Value(operation, key[1].specs, None),)
+            operation.results = (Value(operation, terms[0]._value.specs, None),)
             settle_owner(operation)
             self._new(key, operation, len(self.numbers))
             operation.returned = operation.results[0].proxy
@@ -353,7 +353,7 @@ class Recorder:
         if maker is not None and maker.function is CAPTURE:
             found = self.numbers[maker.numbers[0]]
             return [self.captured[found[0] if type(found) is tuple else found]]
-        if maker is None or maker.function is not INPUT:
+        if maker is None or maker.function is not INPUT or maker.owner is None:
             return ()
         return self.scope.tensors_of(maker.owner, maker.arguments[0].value)
 

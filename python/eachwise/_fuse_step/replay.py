@@ -43,7 +43,7 @@ def _replaced(value: Any, tracked: Iterator[Tracked]) -> Any:
     return next(tracked) if kind in _NUMBERS or issubclass(kind, float) else value
 
 
-def _dicts(contents: Contents, call: Call) -> list[dict[Any, Any]]:
+def _dicts(contents: Contents, call: Call) -> list[Any]:
     """All that the step is given, besides its tensors."""
     return [contents.group, contents.group_counts, contents.state, contents.state_counts, call.attributes, call.extras]
 

@@ -16,7 +16,7 @@ import threading
 import types
 import weakref
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
@@ -33,6 +33,18 @@ _MOST_REACHES = 64
 _MOST_WATCHED = 20_000
 _INERT = (Tensor, torch.Generator, enum.Enum, frozenset, range, float, int, str)
 _INERT_MODULES = frozenset({"typing", "types", "re", "torch", "__future__", "abc", "_abc", "pathlib", "fractions"})
+
+
+class _Unnamed:
+    def _refuse(self, *_: Any) -> NoReturn:
+        raise Refusal("it uses an attribute by a name that it computes")
+
+    __class__ = property(_refuse)
+    __getattr__ = __bool__ = __eq__ = __len__ = __iter__ = __getitem__ = __setitem__ = __call__ = _refuse
+
+
+_UNNAMED = _Unnamed()
+_NO_HOOKS: Any = types.MappingProxyType({})
 
 
 class Reaches:
@@ -116,13 +128,8 @@ class Watch:
             self.add([value for value in named if not hasattr(type(value), "__get__")])
 
     def add_attributes(self, attributes: dict[str, Any], shadow: Any) -> None:
-        """Those that the code names, unless it looks at all of them."""
-        self._seen.add(id(shadow))
-        size = -1
-        while size != (size := len(self._names)):  # an attribute may be code, which names more
-            is_general = not self._is_trusted and not self._names.isdisjoint(("__dict__", "vars"))
-            named = attributes.keys() if is_general else self._names.intersection(attributes)
-            self.add(attributes[name] for name in named if not _compat.is_name_of_hooks(name))
+        self._seen |= {id(shadow), id(_UNNAMED), id(_NO_HOOKS)}
+        self.add(attributes.values())
 
     def add_options(self, group: dict[str, Any]) -> None:
         """Of a cohort's groups."""
@@ -218,13 +225,31 @@ class Sandbox:
         self.is_trusted = is_trusted
         self._step, self._kind, self._place = step, kind, place
         self._reaches = Reaches()
+        self._names = self._reaches.of(step, kind).names
         self._open: tuple[Watch, contextlib.ExitStack] | None = None
+
+    def attributes_of(self, optimizer: Any) -> dict[str, Any]:
+        """For the shadow: without groups and state, and without the objects that the step's code does not name."""
+        attributes = dict(vars(optimizer))
+        for name in ("state", "param_groups", "step"):  # a scheduler sets the last
+            attributes.pop(name, None)
+        for name, value in attributes.items():
+            if type(value) in PLAIN:
+                continue
+            if name in _compat.STEP_HOOKS:
+                attributes[name] = _NO_HOOKS
+            elif name not in self._names:
+                attributes[name] = _UNNAMED
+            elif type(value) is types.MethodType and value.__self__ is optimizer:
+                attributes[name] = types.MethodType(value.__func__, self.shadow)
+        return attributes
 
     def open(self, optimizer: Any, attributes: dict[str, Any]) -> Watch:
         if self._open is None:
             with contextlib.ExitStack() as stack:
                 stack.enter_context(_lock)
                 reach = self._reaches.of(self._step, self._kind)
+                self._names = reach.names
                 watch = Watch(reach, self._reaches, optimizer, self._place, self.is_trusted)
                 watch.add_attributes(attributes, self.shadow)
                 stack.enter_context(reach.replacing())

@@ -58,9 +58,9 @@ class Schedule:
             self.stages: list[Stage] = [whole]
         else:
             self.stages = self._stages(units)
-        last_uses = {name: stage for stage in self.stages for name in stage.inputs}
-        for name, stage in last_uses.items():
-            stage.dead += [] if name in self.inputs or name in program.results.values() else [name]
+        last_uses = {value: stage for stage in self.stages for value in stage.inputs}
+        for value in last_uses.keys() - {*self.inputs, *program.results.values()}:
+            last_uses[value].dead.append(value)
         del self._samples
 
     def _views(self, names: Sequence[int]) -> list[int]:

@@ -2,7 +2,6 @@
 
 import collections
 import operator
-import types
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -124,13 +123,15 @@ class Run:
         if companion is not None:
             groups = [*groups, (companion, [companion])]
         self.recorder, self._real = recorder, real
+        self.groups: list[list[Change]] = []
+        self.states: list[list[Change]] = []
         self._state: dict[Any, Any] = collections.defaultdict(dict, call.extras)
         self._members: list[tuple[Contents, Any, dict[Any, Any] | None]] = []
         self._groups = [
             (contents, self._group(contents, list(map(self._member, members)))) for contents, members in groups
         ]
         self._copies = [group | {"params": list(group["params"])} for _, group in self._groups]
-        self._attributes = call.attributes | {"state": self._state, "param_groups": list(self._copies)}
+        self._attributes: dict[str, Any] = call.attributes | {"state": self._state, "param_groups": list(self._copies)}
         shadow.__dict__ = dict(self._attributes)
         try:
             run_step(recorder, self._take, (shadow, call), {})
@@ -186,7 +187,6 @@ class Run:
         if not _same_objects(self._attributes["param_groups"], self._copies):
             raise Refusal("it changes its list of groups")
 
-        self.groups = []
         for (contents, before), after in zip(self._groups, self._copies, strict=True):
             if not _same_objects(before["params"], after["params"]):
                 raise Refusal("it changes a group's parameters")
@@ -194,7 +194,6 @@ class Run:
             changes = _changes(before, after)
             self.groups.append(changes if self._real else changes + _fills(before, after, contents.group_counts))
 
-        self.states: list[list[Change]] = []
         self._stored: list[list[tuple[Any, Value]]] = []
         self.creates_state = False
         for owner, (contents, param, own) in enumerate(self._members):
@@ -216,15 +215,3 @@ class Run:
             for count in self.recorder.counts
             if count.is_changed and issubclass(type(count.source), Tensor)
         ]
-
-
-def attributes_for(shadow: Any, optimizer: Any) -> dict[str, Any]:
-    """The optimizer's own, without its groups and state, and with its methods bound to the shadow."""
-    attributes = dict(vars(optimizer))
-    for name in ("state", "param_groups", "step"):  # a scheduler sets the last
-        attributes.pop(name, None)
-    if types.MethodType in map(type, attributes.values()):
-        for name, value in attributes.items():
-            if type(value) is types.MethodType and value.__self__ is optimizer:
-                attributes[name] = types.MethodType(value.__func__, shadow)
-    return attributes

@@ -15,7 +15,7 @@ _REDUCTIONS = {"max": "amax", "min": "amin", "linalg_vector_norm": "norm", "lina
 _ORDERS = {2: "norm", "fro": "norm", None: "norm", 1: "sum", float("inf"): "amax"}
 
 
-class Stack(Proxy):
+class Stack(Proxy):  # type: ignore[metaclass]
     __slots__ = ("_terms",)
     _terms: Sequence[Any]
     is_deferrable = False
@@ -23,14 +23,14 @@ class Stack(Proxy):
     def _measure(self, name: str, of_shape: Callable[[torch.Size], Any]) -> Any:
         return of_shape(self.size())
 
-    def size(self, dim: Any = None) -> Any:  # type: ignore[override]
+    def size(self, dim: Any = None) -> Any:
         shape = torch.Size([len(self._terms)])
         return shape if dim is None else shape[dim]
 
     def _detached(self, name: str) -> Any:
         return self
 
-    def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
+    def __iter__(self) -> Iterator[Any]:
         return iter(self._terms)
 
     def __getattr__(self, name: str) -> Any:

@@ -26,7 +26,7 @@ class Frame:
 
     def __init__(self, cohort: Cohort, program: Program, numbers: list[Any]) -> None:
         self.cohort, self.program, self.items = cohort, program, len(cohort.items)
-        self.numbers = [cohort.lanes_to_items(each) if type(each) is tuple else each for each in numbers]
+        self.numbers: list[Any] = [cohort.lanes_to_items(each) if type(each) is tuple else each for each in numbers]
         self.values: dict[int, Any] = {}
         self.stacked: dict[int, Tensor] = {}  # single values, which the engine gives as one tensor
 
@@ -59,6 +59,7 @@ class Stage:
         made = [name for step in self.steps for name in step.results]
         self.inputs = sorted({name for step in self.steps for name in step.operands()}.difference(made))
         self.outputs = sorted(wanted.intersection(made))
+        self._devices = {program.specs[name][0].device for name in made}
         self.dead: list[int] = []  # the tensors that it is the last to use
 
     def run(self, frame: Frame) -> None:
@@ -151,7 +152,7 @@ class Passes(Stage):
         """Says whether the tracer and the engine take the steps."""
         kinds = [kind for step in self.steps for kind in leaves(step.arguments) if type(kind) is type]
         slots = [slot for step in self.steps for slot in step.numbers]
-        if len(slots) > _MOST_NUMBERS or not self.inputs:
+        if len(slots) > _MOST_NUMBERS or not self.inputs or len(self._devices) > 1:
             return False
         # Each number is an object of its own, by which it is found again among the trace's inputs.
         numbers = [(kind(1000 + index),) * forms for index, kind in enumerate(kinds)]

@@ -13,7 +13,7 @@ from .cohorts import is_plain
 from .plan import CreatesState, Plan, Planner
 from .refusal import Refusal, place_of
 from .sandbox import Sandbox
-from .shadow import Call, attributes_for
+from .shadow import Call
 
 _LONGEST_PAUSE = 64  # in steps, between attempts that have failed
 _FREE_NOVELTIES = 64
@@ -51,15 +51,18 @@ class Stepper:
 
     def plan(self, optimizer: Any, call: Call, only_explains: bool = False) -> Plan:
         self._refuse_circumstances(optimizer)
-        with self._sandbox:
-            return self._planner.plan(optimizer, call, only_explains)
+        try:
+            with self._sandbox:
+                return self._planner.plan(optimizer, call, only_explains)
+        except Exception as error:  # nothing is written yet, and the plain step says best what is wrong
+            raise Refusal(f"planning it raises {error!r}") from error
 
     def call_for(self, optimizer: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Call, Any]:
         """With its closure, or None."""
         others = [arg for arg in (*args, *kwargs.values()) if not is_plain(arg) and not isinstance(arg, torch.Tensor)]
         if len(others) > 1 or not all(map(callable, others)):
             raise Refusal("it is given an object, which it might change")
-        return Call(self._plain, args, kwargs, attributes_for(self.shadow, optimizer), {}), next(iter(others), None)
+        return Call(self._plain, args, kwargs, self._sandbox.attributes_of(optimizer), {}), next(iter(others), None)
 
     def step(self, optimizer: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         self._steps += 1
@@ -77,7 +80,7 @@ class Stepper:
                     loss = closure()
                 step = closures.recording(self._plain, loss)
                 given = closures.with_closure(args, kwargs, closure, closures.CALLED)
-                call = Call(step, *given, attributes_for(self.shadow, optimizer), {}, loss)
+                call = Call(step, *given, self._sandbox.attributes_of(optimizer), {}, loss)
                 args, kwargs = closures.with_closure(args, kwargs, closure, closures.resumed(closure, loss))
             plan = self.plan(optimizer, call)
         except CreatesState:

@@ -6,7 +6,7 @@ all of those go on working, whether they came before or after, and the optimizer
 
 import functools
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any, TypeVar
 
 import torch
@@ -38,6 +38,8 @@ def inner_optimizers(optimizer: Any) -> list[Optimizer]:
 
 
 def is_switched_on(optimizer: Any) -> bool:
+    if not issubclass(type(optimizer), Hashable):
+        return False
     if optimizer in _chosen:
         return True
     if not _is_wanted(type(optimizer)) or optimizer in _shadows:
@@ -57,7 +59,7 @@ def stepper_for(optimizer: Any, plain: Callable[..., Any]) -> Stepper | None:
 
 
 def _step(plain: Callable[..., Any], optimizer: Any, args: Any, kwargs: Any) -> Any:
-    stepper = stepper_for(optimizer, plain) if type(optimizer).__hash__ and is_switched_on(optimizer) else None
+    stepper = stepper_for(optimizer, plain) if is_switched_on(optimizer) else None
     return plain(optimizer, *args, **kwargs) if stepper is None else stepper.step(optimizer, args, kwargs)
 
 
@@ -91,7 +93,7 @@ def plain_step_of(kind: type, installs_anywhere: bool = True) -> Callable[..., A
     return plain
 
 
-def _classes(base: type) -> Iterator[type]:
+def _classes(base: type[Optimizer]) -> Iterator[type]:
     for each in base.__subclasses__():
         yield each
         yield from _classes(each)
@@ -137,7 +139,7 @@ def fuse_step(optimizer: Given) -> Given:
     if not isinstance(optimizer, Optimizer):
         given = f"the class {optimizer.__name__}" if isinstance(optimizer, type) else type(optimizer).__name__
         raise TypeError(f"fuse_step: optimizer must be an instance of torch.optim.Optimizer, not {given}")
-    if isinstance(optimizer, OwnOptimizer) or type(optimizer).__hash__ is None or optimizer in _chosen:
+    if isinstance(optimizer, OwnOptimizer) or not isinstance(optimizer, Hashable) or optimizer in _chosen:
         return optimizer
     _binding.load()
     _chosen.add(optimizer)

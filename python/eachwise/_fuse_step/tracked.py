@@ -70,7 +70,7 @@ class Tracked(Numbers):
     """For a plain number, or one with lanes. A use that is not arithmetic ties the log to its present value."""
 
     __slots__ = ("log", "slot")
-    __class__ = property(lambda self: self.log.guard(_CLASS, self))  # type: ignore[assignment]
+    __class__ = property(lambda self: self.log.guard(_CLASS, self))
     __hash__ = Numbers.__hash__
 
     def __init__(self, log: Log, slot: int) -> None:

@@ -138,6 +138,10 @@ def test_odd_parameters(name, device):
     assert twins.fused >= 4, twins.reasons
 
 
+def test_complex_parameters(device):
+    assert twins_of("torch.AdamW", device, torch.complex64).train(4).fused == 3
+
+
 def test_adafactor_takes_its_first_parameter_s_epsilon_for_all(device):
     def make(groups):
         groups[0]["params"][1].data = groups[0]["params"][1].data.double()

@@ -25,7 +25,7 @@ def calls_of(name):
 
 @pytest.mark.parametrize("given", [None, optim.AdamW, torch.nn.Linear(1, 1), [torch.ones(1)]], ids=type)
 def test_what_is_no_optimizer(given):
-    with pytest.raises(TypeError, match="must be an instance of torch.optim.Optimizer"):
+    with pytest.raises(TypeError, match=r"must be an instance of torch\.optim\.Optimizer"):
         ew.fuse_step(given)
 
 

@@ -4,8 +4,8 @@ import functools
 import itertools
 import logging
 import math
+import os
 import random
-import time
 import types
 
 import numpy as np
@@ -270,9 +270,7 @@ def knows_one_by_identity(self, p, state, lr):
 
 
 @plain("share memory")
-def keeps_the_gradient(self, p, state, lr):
-    state["mean"] = p.grad if state["step"] == 1 else state["mean"]
-    p.grad = state["mean"] if state["step"] < 0 else p.grad
+def keeps_one_tensor_twice(self, p, state, lr):
     state["same"] = state["mean"]
     state["same"].add_(1)
     p.sub_(state["mean"], alpha=lr)
@@ -402,20 +400,24 @@ def test_what_it_reads_outside_is_never_stale(monkeypatch):
     assert twins.train(2).fused == 79
 
 
-def test_it_may_ask_for_the_time():
+def test_it_may_ask_for_what_changes_by_itself(monkeypatch):
     def asks(self, p, state, lr):
-        p.add_(1.0 if time.time() > self.deadline else 0.0)
+        p.sub_(p.grad, alpha=float(os.getenv("A_RATE")))
 
-    params = [torch.nn.Parameter(torch.zeros(3))]
-    optimizer = ew.fuse_step(optimizer_with(asks)(params))
-    params[0].grad, optimizer.deadline = torch.zeros(3), math.inf
-    for _ in range(6):
-        optimizer.step()
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(time, "time", lambda: math.inf if optimizer.taken < 0 else 2e9)
-        optimizer.deadline = 1e9
-        optimizer.step()
-    assert params[0].tolist() == [1, 1, 1]
+    monkeypatch.setenv("A_RATE", "0.1")
+    twins = Twins(optimizer_with(asks)).train(6)
+    monkeypatch.setenv("A_RATE", "0.2")
+    assert twins.train(2).fused == 7
+
+
+def test_an_attribute_whose_name_is_computed():
+    def computes(self, p, state, lr):
+        p.sub_(p.grad, alpha=getattr(self, f"rates{p.dim() > 1:d}", [0.1])[0])
+
+    twins = Twins(optimizer_with(computes)).train(6)
+    for each in twins.both:
+        each.rates1 = [0.5]
+    twins.train(3).assert_refused("a name that it computes")
 
 
 def test_an_attribute_of_a_parameter(device):
