@@ -50,10 +50,31 @@ struct fingerprints {
   }
 };
 
-/// Takes each group's parameters, and the state. Gives a hash of their structure, one of their addresses, each
-/// parameter's dict of state or None, and whether any tensor has its own dispatch. None if a parameter is no tensor, or
-/// its state no dict.
-[[gnu::flatten]] py::object survey(const py::list& groups, const py::dict& state) {
+/// 0 if no two tensors share memory, 1 if only gradients do, and else 2. The gradients come last.
+int overlap_among(std::span<c10::TensorImpl* const> tensors, std::size_t gradients) {
+  std::vector<footprint> all;
+  all.reserve(tensors.size());
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    const at::Tensor tensor(c10::intrusive_ptr<c10::TensorImpl>::reclaim_copy(tensors[i]));
+    footprint bytes = footprint_of(tensor, i, false);
+    bytes.written = i + gradients < tensors.size() ? 1 : 0;
+    if (bytes.begin != bytes.end) all.push_back(bytes);
+  }
+  std::sort(all.begin(), all.end(), [](const footprint& a, const footprint& b) { return a.begin < b.begin; });
+  int found = 0;
+  u64 ends[2] = {0, 0};  // of the gradients so far, and of the others
+  for (const footprint& each : all) {
+    if (each.begin < ends[1] || (each.written != 0 && each.begin < ends[0])) return 2;
+    if (each.begin < ends[0]) found = 1;
+    ends[each.written] = std::max(ends[each.written], each.end);
+  }
+  return found;
+}
+
+/// Takes each group's parameters, the state, and earlier results of `overlap_among` by their hashes, to which it adds.
+/// Gives a hash of the structure; one of that and the addresses; each parameter's dict of state, or None; and whether
+/// any tensor has its own dispatch. None if a parameter is no tensor, or its state no dict.
+py::object survey(const py::list& groups, const py::dict& state, const py::dict& overlaps) {
   fingerprints found;
   state_finder finder(state.ptr());
   std::vector<PyObject*> parameters;
@@ -84,6 +105,7 @@ struct fingerprints {
     found.structure.add(Py_TYPE(each));
     if (is_tensor(each)) impls.push_back(THPVariable_Unpack(each).unsafeGetTensorImpl());
   }
+  const std::size_t without_gradients = impls.size();
   for (std::size_t i = 0; i < parameters.size(); ++i) {
     const c10::AutogradMetaInterface* meta = impls[i]->autograd_meta();
     const bool has_gradient = meta != nullptr && meta->grad().defined();
@@ -98,7 +120,11 @@ struct fingerprints {
     found.add(*impls[i]);
   }
   found.structure.add(state.size());
-  return py::make_tuple(found.structure.value, found.addresses.value, tuple_of(dicts), found.has_subclasses);
+  found.addresses.add(found.structure.value);
+  const py::int_ addresses(found.addresses.value);
+  if (!found.has_subclasses && !overlaps.contains(addresses))
+    overlaps[addresses] = overlap_among(impls, impls.size() - without_gradients);
+  return py::make_tuple(found.structure.value, addresses, tuple_of(dicts), found.has_subclasses);
 }
 
 /// One object; or equal numbers or strings of one type; or tuples of those.

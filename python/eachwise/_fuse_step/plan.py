@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from .. import _binding, _compat, _stats
-from .._distributed import dtensor_class, shards_of
+from .._distributed import shards_of
 from .._trace.per_item import Disagreement
 from .check import check
 from .cohorts import BY_GROUP, GRAD, Cohort, Layout, Retry, inputs_of, sort
@@ -25,9 +25,11 @@ from .writes import Writes, commit_state
 
 _PARAMS = operator.itemgetter("params")
 _NEUTRAL = frozenset({0, 1}).__contains__
-_MOST_KEPT = 16  # of each thing that is kept for a structure or a set of addresses
+_MOST_KEPT = 32  # of each thing that is kept for a structure or a set of addresses
 _MOST_REPLAYS = 3  # of a cohort
 _MOST_OPERATIONS = 100_000  # on the tapes
+_OF_GRADIENTS, _ANY_OVERLAP = 1, 2
+_COST_OF_SORTING = 0.25  # as a share of a check's
 _STEPS_BETWEEN_MERGES = 128
 
 
@@ -68,7 +70,6 @@ class _Sorting:
         self.roots, self.cohorts, self.extras = roots, roots, extras
         self.steps = 0
         self.keys: dict[Any, Any] = {}  # of checks, by what is quicker to tell
-        self.apart: set[Any] = set()  # the addresses that are known not to overlap
 
 
 class Planner:
@@ -76,11 +77,12 @@ class Planner:
 
     def __init__(self, name: str, sandbox: Sandbox) -> None:
         self.name, self._sandbox = name, sandbox
-        self.novelties = 0  # the steps that needed a check, or went a new way
+        self.novelties = 0.0  # the steps that needed a check, or went a new way
         self._layouts: dict[Any, Layout] = {}
         self._sortings: dict[Any, _Sorting] = {}
         self._verdicts: dict[Any, Any] = {}
         self._texts: dict[Any, int] = {}
+        self._overlaps: dict[Any, int] = {}  # by addresses, as the binding gives them
         self._operations = 0
 
     def forget_checks(self) -> None:
@@ -88,21 +90,28 @@ class Planner:
 
     def _survey(self, optimizer: Any) -> tuple[_Sorting, Any, Sequence[Any]]:
         groups, state = optimizer.param_groups, optimizer.state
-        found = _binding.load().survey(list(map(_PARAMS, groups)), state) if isinstance(state, dict) else None
+        if len(self._overlaps) >= _MOST_KEPT:
+            self._overlaps.clear()
+        found = (
+            _binding.load().survey(list(map(_PARAMS, groups)), state, self._overlaps)
+            if isinstance(state, dict)
+            else None
+        )
         if found is None or not found[2]:
             raise Refusal("its groups or its state are not of the usual kind")
         structure, addresses, states, has_subclasses = found
-        if has_subclasses and dtensor_class():
+        if has_subclasses:
             tensors = _all_inputs(groups, states)
-            structure, addresses = (
-                (structure, *_compat.specs_of(tensors)),
-                tuple(map(Tensor.data_ptr, shards_of(tensors))),
-            )
+            structure, shards = (structure, *_compat.specs_of(tensors)), shards_of(tensors)
+            addresses = structure, *map(Tensor.data_ptr, shards)
+            if addresses not in self._overlaps:
+                self._overlaps[addresses] = _ANY_OVERLAP * _binding.load().shares_memory([shards], [], True)
         if self._operations > _MOST_OPERATIONS:
             self._layouts, self._sortings, self._texts, self._verdicts, self._operations = {}, {}, {}, {}, 0
         if structure not in self._sortings:
             if len(self._sortings) >= _MOST_KEPT:
                 del self._sortings[next(iter(self._sortings))]
+            self.novelties += _COST_OF_SORTING
             extras = [key for key in state if not isinstance(key, Tensor)]
             self._sortings[structure] = _Sorting(sort(groups, states, self._layouts), extras)
         return self._sortings[structure], addresses, states
@@ -210,6 +219,26 @@ class Planner:
             raise Refusal(verdict.reason, verdict.place)
         return verdict
 
+    def _refuse_overlap(self, courses: Sequence[Course], addresses: Any) -> None:
+        """Cohorts run one after the other, which gives the plain step's result only if they share no memory."""
+        overlap = self._overlaps[addresses]
+        captured = tuple([tensor for course in courses for tensor in course.captured.values()])
+        if not overlap and not captured:
+            return
+        writes_gradients = any(course.program and course.program.writes_gradient for course in courses)
+        if captured and (key := (addresses, writes_gradients, *map(Tensor.data_ptr, captured))) not in self._overlaps:
+            written = [
+                shards_of(tuple(course.contents.column(name)))
+                for course in courses
+                for name in course.contents.cohort.family.names
+                if name != GRAD or writes_gradients
+            ]
+            self._overlaps[key] = _ANY_OVERLAP * _binding.load().shares_memory([captured], written, False)
+        if max(overlap, self._overlaps[key] if captured else 0) >= (
+            _OF_GRADIENTS if writes_gradients else _ANY_OVERLAP
+        ):
+            raise Refusal("some of its parameters, gradients or state share memory")
+
     def plan(self, optimizer: Any, call: Call, only_explains: bool = False) -> Plan:
         """Call it in the sandbox."""
         sorting, addresses, states = self._survey(optimizer)
@@ -231,29 +260,10 @@ class Planner:
             if any(course.changes[1:]):
                 shared.add_shared(optimizer, course.changes, course.captured)
                 shared.add_groups(groups, course.contents, course.changes.group)
-        _refuse_overlap(courses, sorting, addresses)
+        self._refuse_overlap(courses, addresses)
         return Plan(self.name, courses, shared, self._verdict(optimizer, call, sorting, courses, states, shared))
 
 
 def _all_inputs(groups: Sequence[dict[str, Any]], states: Sequence[Any]) -> tuple[Tensor, ...]:
     inputs = map(inputs_of, itertools.chain.from_iterable(map(_PARAMS, groups)), states)
     return tuple(itertools.chain.from_iterable(map(dict.values, inputs)))
-
-
-def _refuse_overlap(courses: Sequence[Course], sorting: _Sorting, addresses: Any) -> None:
-    """Cohorts run one after the other, which gives the plain step's result only if they share no memory."""
-    captured = tuple([tensor for course in courses for tensor in course.captured.values()])
-    writes_gradients = any([course.program and course.program.writes_gradient for course in courses])
-    key = addresses, writes_gradients, *map(Tensor.data_ptr, captured)
-    if key in sorting.apart:
-        return
-    written, read = list[Any](), [captured]
-    for course in courses:
-        for name in course.contents.cohort.family.names:
-            column = shards_of(tuple(course.contents.column(name)))
-            (read if name == GRAD and not writes_gradients else written).append(column)
-    if _binding.load().shares_memory(written, read, True):
-        raise Refusal("some of its parameters, gradients or state share memory")
-    if len(sorting.apart) >= _MOST_KEPT:
-        sorting.apart.clear()
-    sorting.apart.add(key)

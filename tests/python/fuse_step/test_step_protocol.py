@@ -8,6 +8,7 @@ import pickle
 import weakref
 
 import pytest
+import schedulefree
 import timm.optim
 import torch
 from torch import optim
@@ -213,6 +214,19 @@ def test_shared_memory_takes_the_plain_step(device):
 
     twins = Twins(make, device).train(3, 0)
     twins.assert_refused("share memory")
+
+
+@pytest.mark.parametrize(("kind", "fused"), [(optim.Adam, 3), (schedulefree.SGDScheduleFree, 0)])
+def test_one_gradient_for_two_parameters_may_only_be_read(kind, fused, device):
+    twins = Twins(lambda groups: kind(groups, lr=0.1, foreach=False, weight_decay=0.1), device, shapes=[(5,)] * 3)
+    for _ in range(4):
+        twins.set_gradients()
+        for each in twins.both:
+            getattr(each, "train", lambda: None)()
+            parameters_of(each)[1].grad = parameters_of(each)[0].grad
+        twins.step()
+    twins.compare()
+    assert twins.fused == fused
 
 
 def test_versions_advance_unless_it_writes_through_data():
