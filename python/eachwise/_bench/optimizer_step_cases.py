@@ -36,7 +36,7 @@ def _gradients(parameters: list[Tensor]) -> list[Tensor]:
     return [parameter.grad for parameter in parameters if parameter.grad is not None]
 
 
-def _renewal(parameters: list[Tensor]) -> Callable[[], None]:
+def renewal(parameters: list[Tensor]) -> Callable[[], None]:
     def renew() -> None:
         order = random.sample(parameters, len(parameters))  # so that the allocator gives no addresses twice
         for parameter, gradient in zip(order, foreach.clone(_gradients(order)), strict=True):
@@ -62,7 +62,7 @@ def _inputs(workload: Workload) -> Inputs:
         torch.testing.assert_close(means, exact.grad / 10, rtol=max(torch.finfo(workload.dtype).eps, 1e-5), atol=1e-7)
 
     peers = {"torch": stock_step(parameters, lr, capturable=workload.device.type == "cuda")}
-    return Inputs(optimizer.step, peers, check, bytes_moved(parameters), _renewal(parameters))
+    return Inputs(optimizer.step, peers, check, bytes_moved(parameters), renewal(parameters))
 
 
 CASES = {"clip_adamw_ema": Case(_inputs)}

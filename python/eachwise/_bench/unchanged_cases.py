@@ -12,6 +12,7 @@ from torch import Tensor
 
 from .._fuse_step import fuse_step
 from .case import Case, Inputs, flat
+from .optimizer_step_cases import renewal
 from .workloads import Workload
 
 _FIRST_STEPS = 5
@@ -83,7 +84,7 @@ def _inputs(name: str, groups: int, workload: Workload) -> Inputs:
     probe.step()
     lists = 1 + sum(isinstance(each, Tensor) and each.shape == largest.shape for each in probe.state[largest].values())
     moved = (2 * lists + 1) * sum(each.numel() * each.element_size() for each in parameters)
-    return Inputs(ours.step, {"torch": plain.step, "compile": lambda: compiled()()}, check, moved)
+    return Inputs(ours.step, {"torch": plain.step, "compile": lambda: compiled()()}, check, moved, renewal(parameters))
 
 
 CASES = {

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from .. import _binding
 from .._fuse.call import Fused
-from .._trace.parts import Part, trace_in_parts
+from .._trace.parts import Part, run_parts, trace_in_parts
 from .._trace.procedure import ANY_REASON
 from .._trace.watcher import Watcher
 from .cohorts import Cohort, picker
@@ -232,9 +232,7 @@ class Passes(Stage):
             if part.layout is None:
                 found.append(part.procedure.call(inputs, len(part.items), 0, False))
             else:
-                from .._distributed.procedures import run_on_shards
-
-                found.append(run_on_shards(part.layout, part.procedure, inputs, len(part.items)))
+                found += run_parts([part._replace(inputs=inputs)])
         for name, results in zip(self.outputs, zip(*found, strict=True), strict=False):  # `explain` gets none
             if len(bound) == 1:
                 (frame.stacked if isinstance(results[0], Tensor) else frame.values)[name] = results[0]
