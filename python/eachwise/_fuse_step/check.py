@@ -114,7 +114,7 @@ def check(
 
     found, wanted = Writes(), Writes()
     wanted.changes.update(shared.changes)
-    found.add_shared(optimizer, run, recorder.captured)
+    found.add_shared(optimizer, run, recorder.captured | run.containers)
     for group, changes in zip(groups, run.groups, strict=True):
         for change in changes:
             found.add([group], change)

@@ -26,7 +26,8 @@ class Changes(NamedTuple):
     group: list[Change]
     attributes: list[Change]
     extras: list[Change]
-    outside: list[Change]
+    outside: list[Change]  # counts, by their ids
+    entries: list[Change]  # of other lists and dicts, by their ids and keys
 
 
 class Course(NamedTuple):
@@ -40,6 +41,7 @@ class Course(NamedTuple):
     reads: list[list[Any]]  # for each item
     creates_state: bool
     is_repeatable: bool  # it follows from what the step was given
+    containers: dict[int, Any]  # of `changes.entries`
 
 
 def first_difference(first: Program, second: Program) -> str:
@@ -87,9 +89,11 @@ def find_course(
         # One parameter's own value looks like a total over one, so only the run with several shows totals.
         run = several if members and several.programs[0].totals else one
     program = run.programs[0] if members else None
-    changes = Changes(one.states[0] if members else [], one.groups[0], one.attributes, one.extras, one.outside)
+    changes = Changes(
+        one.states[0] if members else [], one.groups[0], one.attributes, one.extras, one.outside, one.entries
+    )
     scopes = [total.terms.bit_count() == len(run.programs) for total in program.totals] if program else []
-    is_repeatable = not (reads or companion or one.creates_state or run.recorder.has_looked_outside)
+    is_repeatable = not (reads or companion or one.entries or one.creates_state or run.recorder.has_looked_outside)
     found = run.recorder
     return Course(
         contents,
@@ -102,6 +106,7 @@ def find_course(
         reads,
         one.creates_state,
         is_repeatable,
+        one.containers,
     )
 
 
@@ -112,7 +117,7 @@ def _compare(one: Run, several: Run) -> None:
         several.states == one.states * len(several.states)
         and several.groups == one.groups * len(several.groups)
         and (several.attributes, several.extras, several.creates_state) == (one.attributes, one.extras, False)
-        and several.outside == one.outside
+        and (several.outside, several.entries) == (one.outside, one.entries)
         and (several.returned is one.returned or several.returned == one.returned)
     )
     if not are_alike:

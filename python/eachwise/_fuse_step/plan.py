@@ -10,10 +10,11 @@ from torch import Tensor
 
 from .. import _binding, _compat, _stats
 from .._distributed import shards_of
-from .._trace.per_item import Disagreement
+from .._trace.per_item import Disagreement, Numbers
 from .check import check
-from .cohorts import BY_GROUP, GRAD, Cohort, Layout, Retry, inputs_of, sort
+from .cohorts import BY_GROUP, GRAD, Cohort, Layout, Retry, inputs_of, is_plain, sort
 from .contents import Contents
+from .counts import is_count
 from .course import Course, find_course
 from .execution import frame_for, run_all
 from .recorder import Recorder
@@ -24,6 +25,7 @@ from .shadow import Call
 from .writes import Writes, commit_state
 
 _PARAMS = operator.itemgetter("params")
+_SECOND = operator.itemgetter(1)
 _NEUTRAL = frozenset({0, 1}).__contains__
 _MOST_KEPT = 32  # of each thing that is kept for a structure or a set of addresses
 _MOST_REPLAYS = 3  # of a cohort
@@ -136,6 +138,7 @@ class Planner:
         watch = sandbox.open(optimizer, call.attributes)
         watch.add(call.extras.values())
         watch.add_options(contents.group)
+        call = call._replace(watch=watch)
         try:
             course = find_course(self.name, sandbox.shadow, call, contents, sandbox.is_trusted)
         except Refusal:
@@ -180,12 +183,19 @@ class Planner:
         return courses
 
     def _path(self, course: Course) -> tuple[Any, ...]:
-        """A number that stops being 0 or 1 counts as another path, since it may have hidden a dependence."""
+        """A number that stops being 0 or 1 counts as another path, since it may have hidden a dependence. So does one
+        that starts to differ between parameters."""
         program = course.program
         if program is not None and program.identity is None:
             program.identity = self._texts.setdefault(program.text(), len(self._texts))
         keys = [change.key for each in course.changes for change in each]
-        return course.contents.cohort.family.names, program and program.identity, *map(_NEUTRAL, course.numbers), *keys
+        return (
+            course.contents.cohort.family.names,
+            program and program.identity,
+            *map(_NEUTRAL, course.numbers),
+            *map(type, course.numbers),
+            *keys,
+        )
 
     def _verdict(
         self, optimizer: Any, call: Call, sorting: _Sorting, courses: list[Course], states: Any, shared: Writes
@@ -202,13 +212,13 @@ class Planner:
                 sorting.keys.clear()
             paths = frozenset(map(frozenset, by_group.values()))
             sorting.keys[quick] = len(by_group), len(states), quick if has_draws else paths
-        key = sorting.keys[quick]
+        key = sorting.keys[quick], self._sandbox.is_trusted or _variety(courses, optimizer.param_groups)
         if key not in self._verdicts:
             self.novelties += 1
             if len(self._verdicts) >= _MOST_KEPT**2:
                 self._verdicts.clear()
             try:
-                self._sandbox.open(optimizer, call.attributes)
+                call = call._replace(watch=self._sandbox.open(optimizer, call.attributes))
                 self._verdicts[key] = check(optimizer, self._sandbox.shadow, call, courses, states, shared)
             except Refusal as refusal:
                 self._verdicts[key] = Refusal(refusal.reason, refusal.place)
@@ -258,8 +268,10 @@ class Planner:
                     return Plan(self.name, courses, shared, ())
                 raise CreatesState("it creates state")
             if any(course.changes[1:]):
-                shared.add_shared(optimizer, course.changes, course.captured)
+                shared.add_shared(optimizer, course.changes, course.captured | course.containers)
                 shared.add_groups(groups, course.contents, course.changes.group)
+        if any([course.containers for course in courses]):
+            _refuse_unequal_entries(courses)
         self._refuse_overlap(courses, addresses)
         return Plan(self.name, courses, shared, self._verdict(optimizer, call, sorting, courses, states, shared))
 
@@ -267,3 +279,32 @@ class Planner:
 def _all_inputs(groups: Sequence[dict[str, Any]], states: Sequence[Any]) -> tuple[Tensor, ...]:
     inputs = map(inputs_of, itertools.chain.from_iterable(map(_PARAMS, groups)), states)
     return tuple(itertools.chain.from_iterable(map(dict.values, inputs)))
+
+
+def _refuse_unequal_entries(courses: Sequence[Course]) -> None:
+    """A list that serves as a cache carries values from one parameter to the next, unless all write the same to it."""
+    active = [course for course in courses if GRAD in course.contents.cohort.family.names]
+    if len({tuple([change.key for change in course.changes.entries]) for course in active}) > 1:
+        raise Refusal("its parameters write to different entries of a list or dict")
+
+
+def _variety(courses: Sequence[Course], groups: Sequence[dict[str, Any]]) -> tuple[Any, ...]:
+    """How many values each option has, and each number in the state.
+
+    A step may take one parameter's count or one group's rate for all, which a check shows only while they differ.
+    """
+    values: dict[Any, set[Any]] = {}
+    for course in courses:
+        contents, cohort = course.contents, course.contents.cohort
+        if GRAD in cohort.family.names and contents.state:
+            counts = {key: number for key, (number, _) in contents.state_counts.items()}
+            for key, value in (contents.state | counts).items():
+                if value is not None:
+                    lanes = value.values if type(value) is Numbers else itertools.repeat(value)
+                    values.setdefault(key, set()).update(zip(cohort.lane_groups, lanes, strict=False))
+    found: list[Any] = [(key, len(pairs), len(set(map(_SECOND, pairs)))) for key, pairs in values.items()]
+    for key, (column, number) in (_binding.load().columns_of(tuple(groups)) or {}).items():
+        if key != "params" and number is None:
+            numbers = map(Tensor.item, column) if all(map(is_count, column)) else column
+            found.append((key, len({each if is_plain(each) else id(each) for each in numbers})))
+    return tuple(found)

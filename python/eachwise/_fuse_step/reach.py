@@ -129,10 +129,10 @@ class Reach:
     def _add_global(self, space: dict[str, Any], name: str, named: frozenset[str], code: Any) -> None:
         value: Any = space.get(name, vars(builtins).get(name))
         is_cached = type(value) is _CACHED  # its cache must not keep a proxy
-        is_code = self._add(value.__wrapped__ if is_cached else value, named, code)
+        is_output = value is builtins.print or value is logging or isinstance(value, logging.Logger)
+        is_code = is_output or self._add(value.__wrapped__ if is_cached else value, named, code)
         if not self._is_new((id(space), name), space):
             return
-        is_output = value is builtins.print or isinstance(value, logging.Logger)
         if is_cached or is_output or id(value) in LIFTED:
             replacement = value.__wrapped__ if is_cached else _Tripwire() if is_output else LIFTED[id(value)]
             self.replaced.append((space, name, space.get(name, ABSENT), replacement))

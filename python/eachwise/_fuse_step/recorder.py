@@ -10,7 +10,7 @@ from torch import Tensor
 from .. import _compat
 from .._trace.per_item import Numbers, plain_number
 from . import counts
-from .counts import Count, across_lanes, is_count
+from .counts import Count, is_count
 from .deferred import Deferred
 from .functions import CAPTURE, INPUT, READ, Function, function, method
 from .inference import infer
@@ -64,6 +64,13 @@ def _operand(number: Any) -> Any:
     return tuple(map(float, values) if is_mixed else values)
 
 
+def _floats(number: Any) -> Any:
+    if type(number) is not Numbers:
+        return float(number)
+    values = tuple(map(float, number.values))
+    return values[0] if values.count(values[0]) == len(values) else values
+
+
 def _kind_of(operand: Any) -> type | None:
     kind = type(operand[0] if type(operand) is tuple else operand)
     return kind if kind is float or kind is int else None
@@ -104,7 +111,8 @@ class Recorder:
                 kind in _NUMBERS and called.takes_floats and type(args[0]) is Proxy and args[0].dtype.is_floating_point
             ):
                 # A weight decay of 0 is then like one of 0.1.
-                key.append(self._encoded(across_lanes(float, arg), called))
+                key.append(float)
+                numbers.append(apply(_floats, arg))
             elif issubclass(kind, Tensor) or kind is Deferred:
                 del numbers[first:]
                 return self._with_others(called, args, kwargs or {})

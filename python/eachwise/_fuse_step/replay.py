@@ -20,13 +20,16 @@ from .shadow import Call, Change
 from .tape import spec_of
 from .tracked import Log, Tracked
 
+_SETTINGS = frozenset({bool, type(None), str, torch.dtype})
 _NUMBERS = frozenset({int, float, Numbers})
 
 
 def _sort(values: Any, numbers: list[Any], others: list[Any]) -> None:
     for value in values:
         kind = type(value)
-        if kind in _NUMBERS or issubclass(kind, float):
+        if kind in _SETTINGS:
+            others.append(value)
+        elif kind in _NUMBERS or issubclass(kind, float):
             numbers.append(value)
             others.append(kind)
         elif kind is tuple:

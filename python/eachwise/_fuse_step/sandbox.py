@@ -190,6 +190,22 @@ class Watch:
                 return False
         return is_as_noted(self._globals) and is_as_noted(self._code)
 
+    def take_entries(self) -> list[tuple[Any, Any, Any]]:
+        """The entries of lists and dicts that have been replaced, which get their old values back."""
+        found = []
+        for container, before in self._copies:
+            if type(container) not in (list, dict) or len(after := _members(container)) != len(before):
+                continue
+            if all(map(operator.is_, before, after)):
+                continue
+            keys = range(len(before)) if type(container) is list else before[: len(before) // 2]
+            first = len(before) - len(keys)
+            if all(map(operator.is_, before[:first], after)):
+                changes = zip(keys, before[first:], after[first:], strict=True)
+                found += [(container, key, new) for key, old, new in changes if new is not old]
+                _restore(container, before)
+        return found
+
     def undo_changes(self) -> None:
         for space, name, value in self._globals:
             assign(space, name, value)

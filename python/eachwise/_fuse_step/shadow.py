@@ -47,6 +47,7 @@ class Call(NamedTuple):
     attributes: dict[str, Any]
     extras: dict[Any, Any]
     loss: Any = None
+    watch: Any = None  # once the sandbox is open
 
 
 def _number(value: Any) -> Any:
@@ -138,6 +139,7 @@ class Run:
         except Exception as error:
             raise refusal_for(error) from error
         finally:
+            call.watch.take_entries()
             shadow.__dict__ = {}
         key = tuple(map(tuple, self._stored))
         found = recorder.last.found
@@ -210,6 +212,9 @@ class Run:
         self.extras = _changes(call.extras, self._state) if call.extras or self._state else []
         if not all(is_plain(change.key) for change in self.extras):
             raise Refusal("it keeps state for a tensor that is not among its parameters")
+        entries = call.watch.take_entries()
+        self.containers = {id(container): container for container, _, _ in entries}
+        self.entries = [_change(key, value, None)._replace(key=(id(owner), key)) for owner, key, value in entries]
         self.outside = [
             Change(id(count.source), FILL, apply(_number, count.number))
             for count in self.recorder.counts

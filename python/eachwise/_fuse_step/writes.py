@@ -30,13 +30,14 @@ class Writes:
                 target, key = target[key], None
             own = Change(key, change.kind, value, change.dtype)
             if self.changes.setdefault((id(target), key), (target, own))[1] != own:
-                raise Refusal(f"its parameters write different values to {change.key or 'a tensor'!r}")
+                raise Refusal(f"its parameters write different values to {'a tensor' if key is None else key!r}")
 
-    def add_shared(self, optimizer: Any, changes: Any, captured: dict[int, torch.Tensor]) -> None:
-        """From a run or a course. A change outside the optimizer has its tensor's id as its key."""
+    def add_shared(self, optimizer: Any, changes: Any, objects: dict[int, Any]) -> None:
+        """From a run or a course. `objects` has what is changed outside the optimizer, by id."""
         aimed = [(vars(optimizer), each) for each in changes.attributes]
         aimed += [(optimizer.state, each) for each in changes.extras]
-        aimed += [(captured[each.key], each._replace(key=None)) for each in changes.outside]
+        aimed += [(objects[each.key], each._replace(key=None)) for each in changes.outside]
+        aimed += [(objects[each.key[0]], each._replace(key=each.key[1])) for each in changes.entries]
         for target, change in aimed:
             self.add([target] * (len(change.value) if type(change.value) is Lanes else 1), change)
 
@@ -49,7 +50,8 @@ class Writes:
         """With their types, and without those that leave an entry as it is."""
         found = {}
         for key, (target, change) in self.changes.items():
-            old = target.item() if change.kind is FILL else target.get(change.key, self)
+            is_there = change.kind is not FILL and (type(target) is list or change.key in target)
+            old = target[change.key] if is_there else target.item() if change.kind is FILL else self
             if change.kind not in (SET, FILL) or type(old) is not type(change.value) or old != change.value:
                 found[key] = (*change, type(change.value) if change.kind is SET else None)
         return found

@@ -193,6 +193,15 @@ def counts_in_the_state_itself(self):
         p.sub_(p.grad, alpha=group["lr"] / count)
 
 
+@fused
+def counts_in_a_dict(self):
+    if self.taken == 1:
+        self.totals = {"steps": 0}
+    self.totals["steps"] += 1
+    for p, group in self.active():
+        p.sub_(p.grad, alpha=group["lr"] / self.totals["steps"])
+
+
 @plain("carries a value")
 def carries_a_tensor(self):
     last = 0
@@ -327,6 +336,46 @@ def test_stays_plain(function, device):
 def test_stops_being_fused(function, device):
     twins = trained(function, device)
     assert twins.fused == 18, twins.reasons
+
+
+def test_the_first_count_is_taken_for_all(device):
+    def first_speaks(self):
+        for group in self.param_groups:
+            params = [p for p in group["params"] if p.grad is not None]
+            for p in params:
+                p.sub_(p.grad, alpha=0.1 / self.state[params[0]]["step"])
+
+    twins = Twins(optimizer_with(first_speaks), device)
+    twins.train(8, missing=lambda step: [3, 4] if step == 4 else [])
+    assert twins.fused == 7
+    twins.train(8, missing=lambda step: [1] if step == 2 else [])
+    assert twins.fused == 10
+
+
+def test_the_first_rate_is_taken_for_all(device):
+    def first_speaks(self, p, state, lr):
+        p.sub_(p.grad, alpha=self.param_groups[0]["lr"])
+
+    twins = Twins(optimizer_with(first_speaks), device).train(8)
+    for each in twins.both:
+        each.param_groups[2]["lr"] = 0.3
+    assert twins.train(4).fused == 7
+
+
+@pytest.mark.parametrize("rates", [(0.1, 0.1), (0.1, 0.2)], ids=str)
+def test_a_cache_that_all_groups_share(rates, device):
+    def caches(self, p, state, lr):
+        entry = self.defaults["cache"][int(state["step"] % 3)]
+        if entry[0] != state["step"]:
+            entry[:] = state["step"], lr / math.sqrt(state["step"])
+        p.sub_(p.grad, alpha=entry[1])
+
+    twins = Twins(optimizer_with(caches), device, options=[{"lr": rate} for rate in rates])
+    for each in twins.both:
+        each.defaults["cache"] = [[None, None] for _ in range(3)]
+    assert twins.train(8).fused == (7 if rates[0] == rates[1] else 0), twins.reasons
+    twins.train(12, missing=lambda step: [1] if step < 3 else [])
+    assert twins.ours.defaults == twins.plain.defaults
 
 
 def test_the_reason_has_the_line():
