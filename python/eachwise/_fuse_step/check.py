@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .branches import branches_of
 from .cohorts import BY_GROUP, Cohort, Item, Layout
 from .contents import Contents
 from .course import CARRIES, Course, first_difference
@@ -82,7 +83,13 @@ def _check_totals(run: Run, places: Sequence[tuple[Course, int]]) -> None:
 
 
 def check(
-    optimizer: Any, shadow: Any, call: Call, courses: Sequence[Course], states: Sequence[Any], shared: Writes
+    optimizer: Any,
+    shadow: Any,
+    call: Call,
+    courses: Sequence[Course],
+    states: Sequence[Any],
+    shared: Writes,
+    is_trusted: bool,
 ) -> list[tuple[int, int]]:
     """Raises unless they agree. Gives the order of the random draws: the parameter, and which of its draws it is."""
     groups, layouts = optimizer.param_groups, dict[Any, Layout]()
@@ -107,10 +114,15 @@ def check(
     for member in members:
         given.setdefault(member.cohort.groups[0], (member, []))[1].append(member)
     scope = _AllParameters(members, places)
-    recorder = Recorder(Operation(), scope, scope.read)
-    run = Run(shadow, call, recorder, [given[index] for index in range(len(groups))], real=True)
+    recorder = Recorder(root := Operation(), scope, scope.read)
+    ordered = [given[index] for index in range(len(groups))]
+    run = Run(shadow, call, recorder, ordered, real=True)
     _check_programs(run, places)
     _check_totals(run, places)
+    if not is_trusted:
+        taken = branches_of(shadow, call, Recorder(root, scope, scope.read), ordered, real=True)
+        if not dict(taken).keys() <= {term for course in courses for term, _ in course.branches}:
+            raise Refusal("it takes a branch for some parameters that it does not take for others like them")
 
     found, wanted = Writes(), Writes()
     wanted.changes.update(shared.changes)

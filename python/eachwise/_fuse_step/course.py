@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from .. import _compat
+from .branches import Branches, branches_of
 from .cohorts import picker
 from .contents import Contents
 from .execution import as_vector, frame_for, stages_of
@@ -42,6 +43,7 @@ class Course(NamedTuple):
     creates_state: bool
     is_repeatable: bool  # it follows from what the step was given
     containers: dict[int, Any]  # of `changes.entries`
+    branches: Branches = ()
 
 
 def first_difference(first: Program, second: Program) -> str:
@@ -66,10 +68,7 @@ def find_course(
         return cohort.of_items(reads[-1])
 
     def recall(recorder: Recorder, read: Operation, ordinal: int) -> Any:
-        """Programs include what they read, so if they turn out to be the same, so were these values."""
-        if ordinal >= len(reads):
-            raise Refusal(CARRIES)
-        return cohort.of_items(reads[ordinal])
+        return _recalled(contents, reads, ordinal)
 
     members = [contents] if cohort.family.names else []
     root = cohort.layout.root
@@ -108,6 +107,20 @@ def find_course(
         is_repeatable,
         one.containers,
     )
+
+
+def with_branches(course: Course, shadow: Any, call: Call) -> Course:
+    contents, cohort = course.contents, course.contents.cohort
+    recorder = Recorder(cohort.layout.root, contents, lambda _, __, ordinal: _recalled(contents, course.reads, ordinal))
+    groups = [(contents, [contents] * 2 if course.program else [])]
+    return course._replace(branches=branches_of(shadow, call, recorder, groups, real=False))
+
+
+def _recalled(contents: Contents, reads: list[list[Any]], ordinal: int) -> Any:
+    """Programs include what they read, so if they turn out to be the same, so were these values."""
+    if ordinal >= len(reads):
+        raise Refusal(CARRIES)
+    return contents.of_items(reads[ordinal])
 
 
 def _compare(one: Run, several: Run) -> None:

@@ -15,7 +15,7 @@ from .check import check
 from .cohorts import BY_GROUP, GRAD, Cohort, Layout, Retry, inputs_of, is_plain, sort
 from .contents import Contents
 from .counts import is_count
-from .course import Course, find_course
+from .course import Course, find_course, with_branches
 from .execution import frame_for, run_all
 from .recorder import Recorder
 from .refusal import FormsDiffer, Refusal
@@ -85,6 +85,7 @@ class Planner:
         self._verdicts: dict[Any, Any] = {}
         self._texts: dict[Any, int] = {}
         self._overlaps: dict[Any, int] = {}  # by addresses, as the binding gives them
+        self._identities: frozenset[int] = frozenset()  # as the latest watch has them
         self._operations = 0
 
     def forget_checks(self) -> None:
@@ -134,11 +135,12 @@ class Planner:
             known: Course | None = replay.course(contents, call) if current[replay.watch] else None
             if known is not None:
                 cohort.misses -= cohort.misses > 1
+                self._identities = replay.watch.identities
                 return known
         watch = sandbox.open(optimizer, call.attributes)
         watch.add(call.extras.values())
         watch.add_options(contents.group)
-        call = call._replace(watch=watch)
+        call, self._identities = call._replace(watch=watch), watch.identities
         try:
             course = find_course(self.name, sandbox.shadow, call, contents, sandbox.is_trusted)
         except Refusal:
@@ -146,6 +148,8 @@ class Planner:
             if GRAD in cohort.family.names or (other := companion()) is None:
                 raise
             course = find_course(self.name, sandbox.shadow, call, contents, sandbox.is_trusted, other)
+        if not sandbox.is_trusted:
+            course = with_branches(course, sandbox.shadow, call)
         cohort.misses += 1
         # Ever more rarely, if replays do not last.
         if cohort.misses > 1 and cohort.misses.bit_count() == 1:
@@ -192,6 +196,7 @@ class Planner:
         return (
             course.contents.cohort.family.names,
             program and program.identity,
+            course.branches,
             *map(_NEUTRAL, course.numbers),
             *map(type, course.numbers),
             *keys,
@@ -212,14 +217,20 @@ class Planner:
                 sorting.keys.clear()
             paths = frozenset(map(frozenset, by_group.values()))
             sorting.keys[quick] = len(by_group), len(states), quick if has_draws else paths
-        key = sorting.keys[quick], self._sandbox.is_trusted or _variety(courses, optimizer.param_groups)
+        key = (
+            sorting.keys[quick],
+            self._identities,
+            self._sandbox.is_trusted or _variety(courses, optimizer.param_groups),
+        )
         if key not in self._verdicts:
             self.novelties += 1
             if len(self._verdicts) >= _MOST_KEPT**2:
                 self._verdicts.clear()
             try:
                 call = call._replace(watch=self._sandbox.open(optimizer, call.attributes))
-                self._verdicts[key] = check(optimizer, self._sandbox.shadow, call, courses, states, shared)
+                self._verdicts[key] = check(
+                    optimizer, self._sandbox.shadow, call, courses, states, shared, self._sandbox.is_trusted
+                )
             except Refusal as refusal:
                 self._verdicts[key] = Refusal(refusal.reason, refusal.place)
             except (Disagreement, FormsDiffer):

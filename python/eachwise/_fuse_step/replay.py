@@ -3,7 +3,7 @@ needs only the arithmetic that the optimizer's code does on those numbers."""
 
 import copy
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -18,7 +18,7 @@ from .refusal import FormsDiffer, Refusal
 from .sandbox import Watch
 from .shadow import Call, Change
 from .tape import spec_of
-from .tracked import Log, Tracked
+from .tracked import Log, Tracked, with_tracked
 
 _SETTINGS = frozenset({bool, type(None), str, torch.dtype})
 _NUMBERS = frozenset({int, float, Numbers})
@@ -37,13 +37,6 @@ def _sort(values: Any, numbers: list[Any], others: list[Any]) -> None:
             _sort(value, numbers, others)
         else:
             others.append(kind if kind is Varied else value)  # a step that had used it would have split the cohort
-
-
-def _replaced(value: Any, tracked: Iterator[Tracked]) -> Any:
-    kind = type(value)
-    if kind is tuple:
-        return tuple([_replaced(each, tracked) for each in value])
-    return next(tracked) if kind in _NUMBERS or issubclass(kind, float) else value
 
 
 def _dicts(contents: Contents, call: Call) -> list[Any]:
@@ -121,9 +114,7 @@ def learn(name: str, shadow: Any, call: Call, plain: Course, watch: Watch, is_tr
     numbers, others = _inputs(plain.contents, call)
     log, contents = Log(numbers), copy.copy(plain.contents)
     tracked = iter(log.inputs)
-    given = [
-        each and {key: _replaced(value, tracked) for key, value in each.items()} for each in _dicts(contents, call)
-    ]
+    given = [with_tracked(each, lambda *_: next(tracked)) for each in _dicts(contents, call)]
     contents.group, contents.group_counts, contents.state, contents.state_counts, attributes, extras = given
     try:
         course = find_course(name, shadow, call._replace(attributes=attributes, extras=extras), contents, is_trusted)
@@ -136,7 +127,7 @@ def learn(name: str, shadow: Any, call: Call, plain: Course, watch: Watch, is_tr
         or id(call.loss) in course.captured
     ):
         return None
-    replay = Replay(log, others, course, watch, plain.returned is call.loss)
+    replay = Replay(log, others, course._replace(branches=plain.branches), watch, plain.returned is call.loss)
     again = replay.course(plain.contents, call)
     is_same = again is not None and (again.numbers, again.changes, again.scopes) == (
         plain.numbers,

@@ -29,9 +29,11 @@ from .reach import ABSENT, Reach, assign, content, is_unsteady
 from .refusal import Refusal
 
 _FIXED = PLAIN | {Numbers, Varied}
+_WITHOUT_IDS = PLAIN - {int}
+_LEAST_ID = 2**40
 _MOST_REACHES = 64
 _MOST_WATCHED = 20_000
-_INERT = (Tensor, torch.Generator, enum.Enum, frozenset, range, float, int, str)
+_INERT = (torch.Generator, enum.Enum, range, float, int, str)
 _INERT_MODULES = frozenset({"typing", "types", "re", "torch", "__future__", "abc", "_abc", "pathlib", "fractions"})
 
 
@@ -111,6 +113,8 @@ class Watch:
         self._codes: set[int] = set()
         self._size = 0
         self.is_volatile = False
+        # Of the parameters in reach, and numbers that may be ids. Only a check shows what a step makes of them.
+        self.identities: frozenset[int] = frozenset()
         self._add_reach(reach)
 
     def _add_reach(self, reach: Reach) -> None:
@@ -142,26 +146,30 @@ class Watch:
 
     def add(self, values: Iterable[Any]) -> None:
         for value in values:
-            if type(value) not in PLAIN and id(value) not in self._seen:
+            if type(value) is int and value >= _LEAST_ID:
+                self.identities |= {value}
+            elif type(value) not in PLAIN and id(value) not in self._seen:
                 self._seen.add(id(value))
                 self._add_object(value)
 
     def _add_object(self, value: Any) -> None:
-        if isinstance(value, (tuple, list, dict, set, collections.deque)):
+        if isinstance(value, (tuple, frozenset, list, dict, set, collections.deque)):
             members = _members(value)
             self._size += len(members)
-            if not isinstance(value, tuple):
+            if not isinstance(value, (tuple, frozenset)):
                 if id(value) in self._own:
                     raise Refusal("it reaches its groups or state under a second name", self._place)
                 self._copies.append((value, members))
             if self._size > _MOST_WATCHED:
                 raise Refusal("it reaches too many Python objects to watch", self._place)
-            if not PLAIN.issuperset(map(type, members)):
-                if isinstance(value, (dict, set)) and any(isinstance(key, Tensor) for key in value):
+            if not _WITHOUT_IDS.issuperset(map(type, members)):
+                if isinstance(value, (dict, set, frozenset)) and any(isinstance(key, Tensor) for key in value):
                     raise Refusal("it has a dict or set of tensors besides its state", self._place)
                 self.add(members)
         elif isinstance(value, (types.MethodType, types.BuiltinMethodType)):
             self.add([value.__self__, getattr(value, "__func__", None)])
+        elif isinstance(value, Tensor):
+            self.identities |= {id(value)} if value.requires_grad else set()
         elif isinstance(value, functools.partial):
             self.add([value.func, value.args, value.keywords])
         elif isinstance(value, weakref.ref):

@@ -19,8 +19,19 @@ class Log:
         self._calls: list[tuple[int, Callable[..., Any], Callable[[Any], Any]]] = []
         self._guards: dict[int, Any] = {}  # what the step's way has depended on
         self._known: dict[Any, Tracked] = {}
+        self._terms: dict[int, Any] = {}  # what each slot is computed from, without the values
         self.inputs = [Tracked(self, slot) for slot in range(len(inputs))]
         self.is_whole = True
+
+    def add_input(self, value: Any, name: Any) -> "Tracked":
+        """For a log that is never replayed."""
+        self._terms[len(self._values)] = name
+        self._values.append(value)
+        return Tracked(self, len(self._values) - 1)
+
+    def branches(self) -> tuple[tuple[Any, bool], ...]:
+        tests = (slot for slot, function, _ in self._calls if function is bool)
+        return tuple(dict.fromkeys((self._terms[slot], self._values[slot]) for slot in tests))
 
     def _tracked(self, value: Any) -> "Tracked":
         if type(value) is Tracked:
@@ -47,6 +58,7 @@ class Log:
                 self.is_whole = False  # the step may catch it
                 raise
             self._known[key] = Tracked(self, len(self._values) - 1)
+            self._terms[len(self._values) - 1] = hash((function, *map(self._terms.get, slots)))
             self._calls.append((len(self._values) - 1, function, pick))
         return self._known[key]
 
@@ -133,3 +145,18 @@ def apply(function: Callable[..., Any], *args: Any) -> Any:
 def ask(function: Callable[..., Any], number: Any, *args: Any) -> Any:
     """For a question whose answer decides the way."""
     return number.log.guard(function, number, *args) if type(number) is Tracked else function(number, *args)
+
+
+def is_number(value: Any) -> bool:
+    return type(value) in (int, Numbers) or issubclass(type(value), float)
+
+
+def with_tracked(given: dict[Any, Any] | None, track: Callable[[Any, Any], Tracked]) -> Any:
+    """A copy in which `track` has replaced each number, also in tuples. It gets the key, and the number."""
+
+    def replaced(key: Any, value: Any) -> Any:
+        if type(value) is tuple:
+            return tuple([replaced(key, each) for each in value])
+        return track(key, value) if is_number(value) else value
+
+    return given and {key: replaced(key, value) for key, value in given.items()}

@@ -311,6 +311,18 @@ def compares_sizes_from_step_20(self):
 
 
 @FROM_STEP_20.append
+def treats_the_fifth_apart_from_step_20(self):
+    for index, (p, group) in enumerate(self.active()):
+        p.sub_(p.grad, alpha=group["lr"] * (3 if self.taken >= 20 and index == 4 else 1))
+
+
+@plain("a branch for some parameters")
+def asks_for_the_step_only_at_the_fifth(self):
+    for index, (p, group) in enumerate(self.active()):
+        p.sub_(p.grad, alpha=group["lr"] * (3 if index == 4 and self.taken >= 20 else 1))
+
+
+@FROM_STEP_20.append
 def carries_from_step_20(self):
     last = 0
     for p, group in self.active():
@@ -350,6 +362,25 @@ def test_the_first_count_is_taken_for_all(device):
     assert twins.fused == 7
     twins.train(8, missing=lambda step: [1] if step == 2 else [])
     assert twins.fused == 10
+
+
+@pytest.mark.parametrize("name_of", [id, lambda p: p], ids=["id", "itself"])
+def test_a_parameter_that_is_singled_out_later(name_of, device):
+    def spares(self, p, state, lr):
+        if not any(each is p or (type(each) is int and each == id(p)) for each in getattr(self, "spared", ())):
+            p.sub_(p.grad, alpha=lr)
+
+    twins = Twins(optimizer_with(spares), device)
+    for each in twins.both:
+        each.spared = []
+    twins.train(8)
+    for each in twins.both:
+        each.spared.append(name_of(parameters_of(each)[3]))
+    for _ in range(3):
+        twins.set_gradients()
+        twins.step()
+    torch.testing.assert_close(*map(parameters_of, twins.both))
+    assert twins.fused == 7
 
 
 def test_the_first_rate_is_taken_for_all(device):
