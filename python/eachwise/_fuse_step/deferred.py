@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._trace.per_item import Disagreement, Numbers
+from .._trace.per_item import Disagreement, Numbers, give_operators
 from .counts import across_lanes
 from .refusal import Refusal
 from .tracked import Tracked, ask
@@ -69,8 +69,8 @@ def _all(number: Any, holds: Callable[[Any, Any], bool]) -> bool:
     return all(holds(each, 0) for each in (number.values if type(number) is Numbers else [number]))
 
 
-def _binary(name: str, reflected: bool) -> Callable[[Deferred, Any], Any]:
-    function = getattr(operator, f"__{name}__")
+def _binary(function: Callable[[Any, Any], Any], reflected: bool) -> Callable[[Deferred, Any], Any]:
+    name = function.__name__
 
     def method(self: Deferred, other: Any) -> Any:
         if issubclass(type(other), Tensor):
@@ -86,11 +86,7 @@ def _binary(name: str, reflected: bool) -> Callable[[Deferred, Any], Any]:
     return method
 
 
-for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow"):
-    setattr(Deferred, f"__{_name}__", _binary(_name, reflected=False))
-    setattr(Deferred, f"__r{_name}__", _binary(_name, reflected=True))
-for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
-    setattr(Deferred, f"__{_name}__", _binary(_name, reflected=False))
+give_operators(Deferred, _binary)
 
 
 def _as_deferred(value: Any) -> Any:

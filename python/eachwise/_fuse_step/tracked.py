@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .._trace.per_item import Disagreement, Numbers, plain_number
+from .._trace.per_item import Disagreement, Numbers, give_operators, plain_number
 
 _CLASS = operator.attrgetter("__class__")
 
@@ -118,20 +118,15 @@ class Tracked(Numbers):
 
 def _binary(function: Callable[[Any, Any], Any], reflected: bool) -> Callable[[Tracked, Any], Any]:
     def method(self: Tracked, other: Any) -> Any:
-        if type(other) not in (Tracked, Numbers, float, int, bool) and type(other).__module__ != "numpy":
-            return NotImplemented
-        if type(other).__module__ == "numpy" and plain_number(other) is other:
+        is_numpy_s = type(other).__module__ == "numpy" and plain_number(other) is not other
+        if type(other) not in (Tracked, Numbers, float, int, bool) and not is_numpy_s:
             return NotImplemented
         return self.log.apply(function, other, self) if reflected else self.log.apply(function, self, other)
 
     return method
 
 
-for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor"):
-    setattr(Tracked, f"__{_name}__", _binary(getattr(operator, f"__{_name}__"), reflected=False))
-    setattr(Tracked, f"__r{_name}__", _binary(getattr(operator, f"__{_name}__"), reflected=True))
-for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
-    setattr(Tracked, f"__{_name}__", _binary(getattr(operator, f"__{_name}__"), reflected=False))
+give_operators(Tracked, _binary)
 
 
 def apply(function: Callable[..., Any], *args: Any) -> Any:

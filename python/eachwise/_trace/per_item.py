@@ -144,8 +144,13 @@ def _binary(function: Callable[[Any, Any], Any], reflected: bool) -> Callable[[N
     return method
 
 
-for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor"):
-    setattr(Numbers, f"__{_name}__", _binary(getattr(operator, f"__{_name}__"), reflected=False))
-    setattr(Numbers, f"__r{_name}__", _binary(getattr(operator, f"__{_name}__"), reflected=True))
-for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
-    setattr(Numbers, f"__{_name}__", _binary(getattr(operator, f"__{_name}__"), reflected=False))
+def give_operators(kind: type, make: Callable[[Callable[[Any, Any], Any], bool], Any]) -> None:
+    """`make` takes the operator, and whether it is reflected."""
+    for name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor"):
+        setattr(kind, f"__{name}__", make(getattr(operator, f"__{name}__"), False))
+        setattr(kind, f"__r{name}__", make(getattr(operator, f"__{name}__"), True))
+    for name in ("eq", "ne", "lt", "le", "gt", "ge"):
+        setattr(kind, f"__{name}__", make(getattr(operator, f"__{name}__"), False))
+
+
+give_operators(Numbers, _binary)
