@@ -10,11 +10,10 @@ from torch import Tensor
 
 from .. import _binding, _compat, _stats
 from .._distributed import shards_of
-from .._trace.per_item import Disagreement, Numbers
+from .._trace.per_item import Disagreement
 from .check import check
-from .cohorts import BY_GROUP, GRAD, Cohort, Layout, Retry, inputs_of, is_plain, sort
+from .cohorts import BY_GROUP, GRAD, Cohort, Layout, Retry, inputs_of, sort
 from .contents import Contents
-from .counts import is_count
 from .course import Course, find_course, with_branches
 from .execution import frame_for, run_all
 from .recorder import Recorder
@@ -22,11 +21,10 @@ from .refusal import FormsDiffer, Refusal
 from .replay import learn
 from .sandbox import Sandbox
 from .shadow import Call
+from .verdicts import Verdicts
 from .writes import Writes, commit_state
 
 _PARAMS = operator.itemgetter("params")
-_SECOND = operator.itemgetter(1)
-_NEUTRAL = frozenset({0, 1}).__contains__
 _MOST_KEPT = 32  # of each thing that is kept for a structure or a set of addresses
 _MOST_REPLAYS = 3  # of a cohort
 _MOST_OPERATIONS = 100_000  # on the tapes
@@ -71,7 +69,6 @@ class _Sorting:
     def __init__(self, roots: list[Cohort], extras: list[Any]) -> None:
         self.roots, self.cohorts, self.extras = roots, roots, extras
         self.steps = 0
-        self.keys: dict[Any, Any] = {}  # of checks, by what is quicker to tell
 
 
 class Planner:
@@ -82,14 +79,10 @@ class Planner:
         self.novelties = 0.0  # the steps that needed a check, or went a new way
         self._layouts: dict[Any, Layout] = {}
         self._sortings: dict[Any, _Sorting] = {}
-        self._verdicts: dict[Any, Any] = {}
-        self._texts: dict[Any, int] = {}
+        self.verdicts = Verdicts(sandbox.is_trusted)
         self._overlaps: dict[Any, int] = {}  # by addresses, as the binding gives them
         self._identities: frozenset[int] = frozenset()  # as the latest watch has them
         self._operations = 0
-
-    def forget_checks(self) -> None:
-        self._verdicts.clear()
 
     def _survey(self, optimizer: Any) -> tuple[_Sorting, Any, Sequence[Any]]:
         groups, state = optimizer.param_groups, optimizer.state
@@ -110,7 +103,8 @@ class Planner:
             if addresses not in self._overlaps:
                 self._overlaps[addresses] = _ANY_OVERLAP * _binding.load().shares_memory([shards], [], True)
         if self._operations > _MOST_OPERATIONS:
-            self._layouts, self._sortings, self._texts, self._verdicts, self._operations = {}, {}, {}, {}, 0
+            self._layouts, self._sortings, self._operations = {}, {}, 0
+            self.verdicts = Verdicts(self._sandbox.is_trusted)
         if structure not in self._sortings:
             if len(self._sortings) >= _MOST_KEPT:
                 del self._sortings[next(iter(self._sortings))]
@@ -169,6 +163,7 @@ class Planner:
         courses: list[Course] = []
         while pending:
             if len(pending) + len(courses) > max(12, len(states) // 8):
+                sorting.cohorts = sorting.roots
                 raise Refusal("its parameters go too many different ways for fusing to pay")
             cohort = pending.pop()
             try:
@@ -185,60 +180,6 @@ class Planner:
             sorting.roots if any(course.reads for course in courses) else [course.contents.cohort for course in courses]
         )
         return courses
-
-    def _path(self, course: Course) -> tuple[Any, ...]:
-        """A number that stops being 0 or 1 counts as another path, since it may have hidden a dependence. So does one
-        that starts to differ between parameters."""
-        program = course.program
-        if program is not None and program.identity is None:
-            program.identity = self._texts.setdefault(program.text(), len(self._texts))
-        keys = [change.key for each in course.changes for change in each]
-        return (
-            course.contents.cohort.family.names,
-            program and program.identity,
-            course.branches,
-            *map(_NEUTRAL, course.numbers),
-            *map(type, course.numbers),
-            *keys,
-        )
-
-    def _verdict(
-        self, optimizer: Any, call: Call, sorting: _Sorting, courses: list[Course], states: Any, shared: Writes
-    ) -> Any:
-        quick = tuple([(course.contents.cohort, self._path(course)) for course in courses])
-        if quick not in sorting.keys:
-            by_group: dict[int, set[Any]] = {}
-            for cohort, path in quick:
-                for group in cohort.groups:
-                    by_group.setdefault(group, set()).add(path)
-            # The order of random draws holds only for these very parameters.
-            has_draws = any(course.program and course.program.draws for course in courses)
-            if len(sorting.keys) >= _MOST_KEPT:
-                sorting.keys.clear()
-            paths = frozenset(map(frozenset, by_group.values()))
-            sorting.keys[quick] = len(by_group), len(states), quick if has_draws else paths
-        key = (
-            sorting.keys[quick],
-            self._identities,
-            self._sandbox.is_trusted or _variety(courses, optimizer.param_groups),
-        )
-        if key not in self._verdicts:
-            self.novelties += 1
-            if len(self._verdicts) >= _MOST_KEPT**2:
-                self._verdicts.clear()
-            try:
-                call = call._replace(watch=self._sandbox.open(optimizer, call.attributes))
-                self._verdicts[key] = check(
-                    optimizer, self._sandbox.shadow, call, courses, states, shared, self._sandbox.is_trusted
-                )
-            except Refusal as refusal:
-                self._verdicts[key] = Refusal(refusal.reason, refusal.place)
-            except (Disagreement, FormsDiffer):
-                self._verdicts[key] = Refusal("its parameters are on several devices")
-        verdict = self._verdicts[key]
-        if isinstance(verdict, Refusal):
-            raise Refusal(verdict.reason, verdict.place)
-        return verdict
 
     def _refuse_overlap(self, courses: Sequence[Course], addresses: Any) -> None:
         """Cohorts run one after the other, which gives the plain step's result only if they share no memory."""
@@ -284,7 +225,13 @@ class Planner:
         if any([course.containers for course in courses]):
             _refuse_unequal_entries(courses)
         self._refuse_overlap(courses, addresses)
-        return Plan(self.name, courses, shared, self._verdict(optimizer, call, sorting, courses, states, shared))
+
+        def check_all() -> list[tuple[int, int]]:
+            self.novelties += 1
+            watched = call._replace(watch=self._sandbox.open(optimizer, call.attributes))
+            return check(optimizer, self._sandbox.shadow, watched, courses, states, shared, self._sandbox.is_trusted)
+
+        return Plan(self.name, courses, shared, self.verdicts.of(courses, groups, self._identities, check_all))
 
 
 def _all_inputs(groups: Sequence[dict[str, Any]], states: Sequence[Any]) -> tuple[Tensor, ...]:
@@ -297,25 +244,3 @@ def _refuse_unequal_entries(courses: Sequence[Course]) -> None:
     active = [course for course in courses if GRAD in course.contents.cohort.family.names]
     if len({tuple([change.key for change in course.changes.entries]) for course in active}) > 1:
         raise Refusal("its parameters write to different entries of a list or dict")
-
-
-def _variety(courses: Sequence[Course], groups: Sequence[dict[str, Any]]) -> tuple[Any, ...]:
-    """How many values each option has, and each number in the state.
-
-    A step may take one parameter's count or one group's rate for all, which a check shows only while they differ.
-    """
-    values: dict[Any, set[Any]] = {}
-    for course in courses:
-        contents, cohort = course.contents, course.contents.cohort
-        if GRAD in cohort.family.names and contents.state:
-            counts = {key: number for key, (number, _) in contents.state_counts.items()}
-            for key, value in (contents.state | counts).items():
-                if value is not None:
-                    lanes = value.values if type(value) is Numbers else itertools.repeat(value)
-                    values.setdefault(key, set()).update(zip(cohort.lane_groups, lanes, strict=False))
-    found: list[Any] = [(key, len(pairs), len(set(map(_SECOND, pairs)))) for key, pairs in values.items()]
-    for key, (column, number) in (_binding.load().columns_of(tuple(groups)) or {}).items():
-        if key != "params" and number is None:
-            numbers = map(Tensor.item, column) if all(map(is_count, column)) else column
-            found.append((key, len({each if is_plain(each) else id(each) for each in numbers})))
-    return tuple(found)

@@ -97,7 +97,7 @@ class Stepper:
         entries = len(optimizer.state)
         returned = self._plain(optimizer, *args, **kwargs)
         if not self._reason or len(optimizer.state) != entries:
-            self._planner.forget_checks()  # a parameter that is new may be treated in a new way
+            self._planner.verdicts.forget()  # a parameter that is new may be treated in a new way
             self._failures = self._pause = 0
         else:
             params = itertools.chain.from_iterable(group["params"] for group in optimizer.param_groups)
