@@ -48,7 +48,7 @@ def traced() -> str:
     found = {
         entry.row for entry in catalog.entries().values() if entry.row.name not in ("rdiv", "round_stochastically")
     }
-    found = {row for row in found if row.name not in ("slice", "view_dtype")}
+    found = {row for row in found if row.name not in ("slice", "view_dtype") and row.name[0] != "_"}
 
     def kind_of(row: Row) -> str:
         if row.traits & trait.aliases or row.name == "cat":

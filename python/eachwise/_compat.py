@@ -148,6 +148,12 @@ def dtensor_of(shard: Tensor, mesh: Any, placements: Sequence[Any], like: Tensor
     return DTensor(shard, spec, requires_grad=False)
 
 
+def tensor_at(address: int, like: Tensor, device: torch.device) -> Tensor:
+    """With the dense layout and the dtype of `like`. It does not own its memory."""
+    storage = torch._C._construct_storage_from_data_pointer(address, device, like.nbytes)
+    return torch.empty(0, dtype=like.dtype, device=device).set_(storage, 0, like.shape, like.stride())
+
+
 def may_have_gpu() -> bool:
     """Never starts CUDA, which a later fork would not survive. `device_count()` does where NVML cannot count."""
     if torch.version.cuda is None:

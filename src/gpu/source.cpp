@@ -220,8 +220,8 @@ std::string table_type(int size_class) {
 
 std::string nest_source(const graph& g, const pass_plan& plan, const nest_ports& ports, std::string_view label) {
   const team_workload& load = ports.load;
-  std::string text =
-      concat(load.reduces ? "#include \"norm.hpp\"\n#include \"split_teams.hpp\"\n" : "", preamble(g, "row_team.hpp"));
+  std::string text = concat(load.reduces ? "#include \"norm.hpp\"\n#include \"split_teams.hpp\"\n" : "",
+                            load.updates_scales ? "#include \"block_team.hpp\"\n" : "", preamble(g, "row_team.hpp"));
   for (std::size_t index = 0; index < plan.passes.size(); ++index)
     text += functor_text(g, plan.passes[index], concat("pass", index));
   return concat(text, "struct ", identifier(label), " : row_program<", load.lane_elements, ", ", load.vectors, ", ",

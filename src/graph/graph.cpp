@@ -99,7 +99,7 @@ node_id graph::copy(const node& n) {
 node_id graph::dither(node_id x, node_id counter, node_id stream) {
   if (nodes_[x].type != dtype::float32 || nodes_[counter].type != dtype::int32 || nodes_[stream].type != dtype::int32)
     fail("dither takes a float32 and two int32");
-  return intern({op::dither, dtype::float32, 3, {x, counter, stream}});
+  return intern({op::dither, dtype::bfloat16, 3, {x, counter, stream}});
 }
 
 node_id graph::apply(op function, std::span<const node_id> args) {

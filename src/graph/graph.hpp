@@ -60,7 +60,7 @@ class graph {
   node_id through(op kind, node_id x, u32 step) { return intern({kind, nodes_[x].type, 1, {x}, {step, 0}}); }
   /// A constant, a conversion or a function of another graph, whose arguments have been replaced by this one's.
   node_id copy(const node& n);
-  /// A float32, rounded at random to a value that bfloat16 holds. The other two are int32.
+  /// A float32, rounded at random to bfloat16. The other two are int32.
   node_id dither(node_id x, node_id counter, node_id stream);
   /// The arguments share one dtype, but for the condition of `where`.
   node_id apply(op function, std::span<const node_id> args);

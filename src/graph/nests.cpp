@@ -14,6 +14,10 @@ constexpr std::size_t most_reductions = 8;
 
 constexpr u32 no_buffer = ~u32{0};
 
+/// How a task joins a nest. What has one element for each row and is updated, as a block's scale is, can be stored in
+/// the nest only if it is read as a cell, which takes a team for each row.
+enum class joining : u8 { by_row, with_row_cells, by_element };
+
 /// A nest that tasks are being added to. Its places are over all elements of its space, or of an empty one's rows.
 struct draft {
   struct operand {
@@ -147,13 +151,15 @@ class nest_cutter {
     });
     std::vector<i64> counts(forms_);
     for (std::size_t form = 0; form < forms_; ++form) counts[form] = tasks_.count(t, form);
-    for (const bool by_row : {true, false}) {
+    for (const joining how : {joining::by_row, joining::with_row_cells, joining::by_element}) {
+      const bool by_row = how == joining::by_row;
+      if (how == joining::with_row_cells && !updates_inputs_) continue;
       if (!is_ready || (by_row ? t.does != task::store || counts != d.rows : !d.tasks.empty() && counts != d.elements))
         continue;
       draft larger = d;
       if (!by_row) larger.elements = counts;
       larger.tasks.push_back(index);
-      if (!add(larger, t, by_row) || !is_free_of_races(larger) || !find_spaces(larger)) continue;
+      if (!add(larger, t, how) || !is_free_of_races(larger) || !find_spaces(larger)) continue;
       if (!d.tasks.empty() && larger.operands.size() > most_operands) continue;
       d = std::move(larger);
       return true;
@@ -188,7 +194,13 @@ class nest_cutter {
     return d.rows == rows && d.row_of == row_of && d.reductions.size() < most_reductions;
   }
 
-  bool add(draft& d, const task& t, bool by_row) const {
+  [[nodiscard]] bool is_updated(u32 buffer) const {
+    const auto stores_it = [&](const task& t) { return t.does == task::store && t.buffer == buffer; };
+    return buffer < tasks_.made.inputs && std::ranges::any_of(tasks_.all, stores_it);
+  }
+
+  bool add(draft& d, const task& t, joining how) const {
+    const bool by_row = how == joining::by_row;
     if (t.does == task::reduction && !share_rows(d, t)) return false;
     graph& into = d.made.nodes;
     bool fits = true;
@@ -215,9 +227,12 @@ class nest_cutter {
       }
       const u32 buffer = tasks_.buffer_of(t, id).value_or(no_buffer);
       fits = fits && !(by_row && buffer == no_buffer);
-      const op level = buffer == no_buffer                                           ? op::index
-                       : by_row || (has_several && tasks_.buffers[buffer].is_single) ? op::cell
-                                                                                     : op::array;
+      const bool is_row_cell = how == joining::with_row_cells && by_form == d.row_of && d.rows != d.elements &&
+                               is_updated(buffer) && !tasks_.buffers[buffer].is_single;
+      d.reads_reductions |= is_row_cell;
+      const op level = buffer == no_buffer                                                          ? op::index
+                       : by_row || is_row_cell || (has_several && tasks_.buffers[buffer].is_single) ? op::cell
+                                                                                                    : op::array;
       return into.operand(level, slot_for(d, {buffer, level, std::move(by_form)}), n.type);
     };
 
@@ -335,6 +350,7 @@ class nest_cutter {
   task_list tasks_;
   const graph& g_;
   std::size_t forms_;
+  bool updates_inputs_ = std::ranges::any_of(tasks_.all, [&](const task& t) { return is_updated(t.buffer); });
 };
 
 }  // namespace

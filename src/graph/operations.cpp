@@ -208,6 +208,8 @@ std::vector<operation> make_table() {
 
       {"to", {self, {"other tensor"}, type}, EACHWISE_FORMULA(f.own(0)), rounds | copies},
       {"round_stochastically", {self, {"like"}, {"place"}, {"stream"}}, dithered, rounds},
+      {"_positions", {self}, EACHWISE_FORMULA(f.index().to(dtype::int32))},
+      {"_rough_cube_root", {self}, direct<op::rough_cube_root>},
       {"clone", {self}, EACHWISE_FORMULA(f.own(0)), copies, "clone"},
       {"detach", {self}, EACHWISE_FORMULA(f.own(0)), moves},
       {"copy", {self, {"src other", takes_tensors | may_be_on_cpu | is_unpromoted, {}, {}, "src"}, {"non_blocking",

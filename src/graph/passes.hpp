@@ -61,6 +61,7 @@ struct nest_ports {
   std::vector<int> batches;  ///< by pass: see `row_team::sweep`
 };
 nest_ports ports_of(const graph& g, const pass_plan& plan, std::size_t strided);
+void describe_blocks(const graph& g, const pass_plan& plan, team_workload& load);
 
 /// Whether the pass over the elements that comes before (-1) or after (1) a pass reads an array.
 bool neighbour_reads(const pass_plan& plan, std::size_t index, int direction, node_id array);

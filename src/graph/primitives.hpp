@@ -59,6 +59,7 @@ enum class yields : u8 { same, truth, magnitude };
   X(atan2, 2, floats, same, autocast_promotes)        \
   X(hypot, 2, floats, same, 0)                        \
   X(copysign, 2, floats, same, 0)                     \
+  X(rough_cube_root, 1, floats, same, inner)          \
   X(exp2, 1, floats, same, 0)                         \
   X(ceil, 1, ordered, same, listed)                   \
   X(floor, 1, ordered, same, listed)                  \

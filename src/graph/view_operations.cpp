@@ -54,6 +54,16 @@ layout reshape(shaping& s) {
   return reshaped(s, completed(s, *s.integers, count_of(s.self().sizes)), MayCopy);
 }
 
+/// A row for each element of the other tensor.
+layout in_blocks(shaping& s) {
+  const i64 blocks = count_of(s.tensors[1]->sizes);
+  return reshaped(s, completed(s, {blocks, blocks == 0 ? 1 : -1}, count_of(s.self().sizes)), true);
+}
+
+layout out_of_blocks(shaping& s) {
+  return reshaped(s, completed(s, s.tensors[1]->sizes, count_of(s.self().sizes)), true);
+}
+
 /// The shape with some dimensions replaced by others.
 shape replaced(shape sizes, std::size_t first, std::size_t end, const shape& others) {
   const auto at = sizes.erase(sizes.begin() + static_cast<i64>(first), sizes.begin() + static_cast<i64>(end));
@@ -240,6 +250,8 @@ std::vector<operation> view_operations() {
       view("select", select),
       view("slice", slice),
       view("contiguous", contiguous),
+      {"_in_blocks", {self, {"scales"}}, nullptr, aliases | needs_shapes | moves, {}, in_blocks},
+      {"_out_of_blocks", {self, {"like"}}, nullptr, aliases | needs_shapes | moves, {}, out_of_blocks},
       {"cat", pieces, nullptr, needs_shapes | moves, {}, cat},
       {"view_dtype", {self, {"dtype", takes_dtype}}, nullptr, aliases | moves, {}, [](shaping& s) { return s.self(); }},
   };

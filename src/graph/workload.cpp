@@ -106,6 +106,7 @@ nest_ports ports_of(const graph& g, const pass_plan& plan, std::size_t strided) 
     }
     load.reduces = load.reduces || p.over_items;
   }
+  describe_blocks(g, plan, load);
   // A warp's stores must be contiguous. Its loads need not, since they meet in the cache.
   load.lane_elements =
       static_cast<int>(std::min({8U, 16 / (widest[1] != 0 ? widest[1] : narrowest), 32 / std::max(widest[0], 1U)}));

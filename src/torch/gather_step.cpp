@@ -91,9 +91,9 @@ bool is_count_for(const at::Tensor& parameter, const at::Tensor& count) {
 /// among all parameters, or None. Of the parameters that have a gradient, it gives: a column of them, of the gradients
 /// and of each name; their number in each group; their positions; and whether all are plain, real and on one device.
 /// None if a gradient or some state is missing or does not fit. Unless it `checks_state`, it leaves that of uniform
-/// parameters to the engine, which reads every tensor anyway.
+/// parameters to the engine, which reads every tensor anyway. Only the first `alike` names are checked at all.
 py::object gather_step(const py::list& groups, const py::dict& state, const py::tuple& names, const py::object& firsts,
-                       bool checks_state) {
+                       bool checks_state, std::size_t alike) {
   std::vector<PyObject*> stepped;
   gradient_list gradients;
   c10::SmallVector<const at::Tensor*, 512> found;
@@ -132,7 +132,7 @@ py::object gather_step(const py::list& groups, const py::dict& state, const py::
   for (std::size_t k = 0; k < names.size(); ++k) {
     const std::span<PyObject*> column(entries.data() + k * items, items);
     if (!std::ranges::all_of(column, [](PyObject* each) { return is_tensor(each); })) return py::none();
-    for (std::size_t i = 0; i < items && (checks_state || !is_uniform); ++i) {
+    for (std::size_t i = 0; i < items && k < alike && (checks_state || !is_uniform); ++i) {
       if (i + ahead < items) prefetch_tensor(THPVariable_Unpack(column[i + ahead]).unsafeGetTensorImpl());
       const at::Tensor& each = THPVariable_Unpack(stepped[i]);
       if (!(k == 0 ? is_count_for(each, THPVariable_Unpack(column[i]))

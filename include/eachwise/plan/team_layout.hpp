@@ -16,6 +16,8 @@ struct team_workload {
   int vectors = 1;
   int anchor = 0;
   bool reduces = false;
+  bool updates_scales = false;                     ///< it reads and stores a cell of each row
+  std::vector<std::pair<i64, i64>> block_strides;  ///< by operand, within and across the blocks of `block_team`
 };
 
 /// A geometry with its strides, as a table holds them.

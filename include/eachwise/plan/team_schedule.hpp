@@ -4,6 +4,7 @@
 #include <array>
 #include <map>
 
+#include "block_layout.hpp"
 #include "kept_launches.hpp"
 #include "team_layout.hpp"
 
@@ -17,7 +18,7 @@ struct shaped_job {
 };
 
 /// The kernels that a program for shapes makes, in the order that they run.
-inline constexpr const char* team_names[] = {"row_team", "chunk_team", "finishing_team"};
+inline constexpr const char* team_names[] = {"row_team", "chunk_team", "finishing_team", "block_team"};
 
 class team_schedule {
  public:
@@ -35,7 +36,9 @@ class team_schedule {
     std::map<std::pair<u32, std::vector<u64>>, teams::rows> in_teams;
     std::map<u32, std::pair<team_layout, team_layout>> in_chunks;
     std::vector<std::pair<u32, const teams::rows*>> team_items;
-    std::array<std::vector<placed>, 3> by_kernel;
+    std::array<std::vector<placed>, std::size(team_names)> by_kernel;
+    std::map<std::pair<u32, std::vector<u64>>, std::optional<team_layout>> of_blocks;
+    const u64 block_rounds = std::clamp<u64>(elements / load.lane_elements / threads / 4, 1, 8);
     u32 widest = 0;
     std::vector<u64> addresses(load.element_bytes.size());
     for (u32 item = 0; item < items.space_of.size(); ++item) {
@@ -52,6 +55,14 @@ class team_schedule {
       } else {
         for (std::size_t k = 0; k < addresses.size(); ++k)
           addresses[k] = load.element_bytes[k] == 0 ? 0 : items.work.operands[k].address(item) % 16;
+        if (load.updates_scales) {
+          const auto [found, is_new] = of_blocks.try_emplace({which, addresses});
+          if (is_new) found->second = teams::in_blocks(own, load, addresses, block_rounds);
+          if (found->second) {
+            by_kernel[3].push_back({item, &*found->second, 0});
+            continue;
+          }
+        }
         team_items.emplace_back(item, &in_teams.try_emplace({which, addresses}, own, load, addresses).first->second);
         widest = std::max(widest, team_items.back().second->team());
       }
@@ -63,7 +74,7 @@ class team_schedule {
     for (const auto& [key, rows] : in_teams) in_blocks.emplace(&rows, rows.in_blocks_of(block));
     for (const auto& [item, rows] : team_items) by_kernel[0].push_back({item, &in_blocks.at(rows), 0});
     for (std::size_t k = 0; k < kernels.size(); ++k)
-      write(kernels[k], items.work, by_kernel[k], k == 0 ? block : split_threads);
+      write(kernels[k], items.work, by_kernel[k], k == 0 ? block : k == 3 ? block_team_threads : split_threads);
   }
 
   /// That each reduction needs room for.

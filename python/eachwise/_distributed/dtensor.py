@@ -134,6 +134,14 @@ def first_element(spec: Any) -> int:
     return sum(at * stride for at, stride in zip(shard_corner(spec), spec.stride, strict=False))
 
 
+def keeps_blocks_whole(spec: Any, scales: torch.Size) -> bool:
+    """Whether scales with a tensor's placements lie beside their blocks, which cut the scales' last dimension."""
+    last = len(scales) - 1
+    sharded = [(each.dim, spec.mesh.size(at)) for at, each in enumerate(spec.placements) if hasattr(each, "dim")]
+    across = math.prod(count for dim, count in sharded if dim == last)
+    return all(dim <= last for dim, _ in sharded) and scales[last] % across == 0
+
+
 def _redistributed(tensor: DTensor, mesh: DeviceMesh, placements: tuple[Placement, ...]) -> DTensor:
     """On the device where it was."""
     if (tensor.device_mesh, tensor.placements) == (mesh, placements):

@@ -12,7 +12,7 @@ from .._compat import dtensor_of
 from .._trace.per_item import agreed, holds_tensors, of_item
 from .._trace.procedure import ANY_REASON, Procedure, procedure_for
 from .._trace.questions import Facts
-from .._trace.record import Fixed, Input, Operation, Record, Variable, reduces
+from .._trace.record import Fixed, Input, Operation, Record, Variable, reduces_whole
 from . import dtensor, shards_of
 from .sharding import Sharding, placements_for, sharding_of
 
@@ -83,7 +83,7 @@ def _crossing(layout: Any, procedure: Procedure) -> dict[Variable, tuple[bool, .
         return dict(layout.crossing)
     spans = tuple(not each.is_replicate() for each in layout[1])
     steps = procedure.record.steps if procedure.reduces and any(spans) else ()
-    return {variable: spans for variable, step in enumerate(steps) if reduces(step)}
+    return {variable: spans for variable, step in enumerate(steps) if reduces_whole(step)}
 
 
 def _run_in_rounds(layout: Any, procedure: Procedure, shards: list[Any], items: int) -> Any:

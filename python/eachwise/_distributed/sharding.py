@@ -88,7 +88,9 @@ def _follow(record: Record, operands: list[Any], first: DTensor) -> Sharding:
             axes.append(_of_input(operands[facts.slot(variable)], mesh))
             continue
         variables = step.variables()
-        if needs_shapes(step) or reduces(step):
+        if step.entry.row.name in ("_in_blocks", "_out_of_blocks"):  # each block of 8-bit state lies in one shard
+            own = (None,) * mesh.ndim if step.entry.row.name == "_in_blocks" else axes[variables[1]]
+        elif needs_shapes(step) or reduces(step):
             _require(not any(axis is not None for each in variables[1:] for axis in axes[each]))
             named = shaping_arguments(step)[0]
             integers = None if named is None else operands[facts.slot(named)]

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .precision import round_stochastically, widen
+from . import precision
 from .record import Entry
 from .table import Row, rows, trait
 
@@ -86,7 +86,7 @@ VIEWS: dict[str, Callable[..., Any]] = {
     "slice": lambda x, numbers: torch.ops.aten.slice(x, *numbers),
     "contiguous": lambda x, numbers: x.contiguous(memory_format=_FORMATS[numbers[0]]),
     "cat": lambda *tensors, integers: torch.cat(tensors, *integers),
-    "view_dtype": lambda x, dtype: x.view(dtype),
+    "view_dtype": precision.view_dtype,
 }
 """By row: what PyTorch does for it."""
 
@@ -100,8 +100,12 @@ _OWN: dict[Callable[..., Any], str] = {
     rdiv: "rdiv",
     mean: "mean",
     data: "detach",
-    widen: "to",
-    round_stochastically: "round_stochastically",
+    precision.widen: "to",
+    precision.round_stochastically: "round_stochastically",
+    precision.in_blocks: "_in_blocks",
+    precision.out_of_blocks: "_out_of_blocks",
+    precision.positions: "_positions",
+    precision.rough_cube_root: "_rough_cube_root",
     torch.linalg.vector_norm: "vector_norm",
 }
 

@@ -6,7 +6,7 @@ Nothing here runs Python code for each tensor: the binding, `map` and `itertools
 import functools
 import itertools
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -14,10 +14,13 @@ from torch import Tensor
 
 from .. import _binding, _compat
 from .._distributed import dtensor_class
-from ._options import Group, Reads, checked_operand, feature_operands
-from ._slots import AVERAGE, STEP, settle
+from ._kinds import Kind, as_operands, kinds_of, names_of
+from ._options import Group, Reads, check_storage, checked_operand, feature_operands, is_compact
+from ._settling import settle
+from ._slots import AVERAGE, STEP, Moments
 
 _IS_COMPLEX = operator.attrgetter("dtype.is_complex")
+_COMPACT_FEATURES = ("skip_nonfinite", "stochastic_rounding", "state_dtype", "master_bits", "offload")
 
 MOMENT = "state."
 """The start of an operand's name for a tensor of the rule's state."""
@@ -28,16 +31,14 @@ def _is_elementwise(operand: str) -> bool:
 
 
 @functools.lru_cache(maxsize=256)
-def _names(has_average: bool, *moments: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """In a parameter's state, and as operands."""
-    average = (AVERAGE,) if has_average else ()
-    return (STEP, *moments, *average), ("param", "grad", STEP, *(MOMENT + name for name in moments), *average)
+def _operand_names(state_names: tuple[str, ...]) -> tuple[str, ...]:
+    return "param", "grad", *(name if name in (STEP, AVERAGE) else MOMENT + name for name in state_names)
 
 
 class Run:
     """Groups that differ only in numbers, and so share their launches."""
 
-    __slots__ = ("_lists", "_numbers", "firsts", "group", "measures", "parameters", "state_names", "switches")
+    __slots__ = ("_numbers", "compact", "firsts", "group", "measures", "parameters", "state_names", "switches")
 
     def __init__(self, optimizer: Any, reads: Reads | None, index: int, group: Group, first: int) -> None:
         numbers = feature_operands(index, group)
@@ -48,7 +49,11 @@ class Run:
         elif group.get("lr") is not None:
             checked_operand(index, "lr", group["lr"])
         self.group = group  # the first
-        self.state_names, self._lists = _names("ema_decay" in numbers, *optimizer.initial_state(group))
+        self.state_names = (STEP, *optimizer.initial_state(group), *((AVERAGE,) if "ema_decay" in numbers else ()))
+        self.compact: Moments | None = None  # if its parameters go by kind
+        if is_compact(group):
+            check_storage(f"param_groups[{index}]: ", group)
+            self.compact = optimizer._moments(group)
         self.measures = group["max_grad_norm"] is not None or bool(group["skip_nonfinite"])
         self.parameters = [group["params"]]
         self.firsts = [first] if "seed" in numbers else None  # each group's position among all parameters
@@ -57,7 +62,8 @@ class Run:
     def kind(self) -> tuple[Any, ...]:
         numbers = self._numbers[0]
         tensors = [type(each) is float or type(each) is int or id(each) for each in numbers.values()]
-        return self.state_names, self.switches, self.measures, self.group["skip_nonfinite"], *numbers, *tensors
+        features = map(self.group.get, ("skip_nonfinite",) if self.compact is None else _COMPACT_FEATURES)
+        return self.state_names, self.switches, self.measures, *features, *numbers, *tensors
 
     def join(self, other: "Run") -> None:
         self.parameters += other.parameters
@@ -65,9 +71,9 @@ class Run:
         if self.firsts and other.firsts:
             self.firsts += other.firsts
 
-    def operands(self, columns: Sequence[Any], counts: list[int], positions: Sequence[int]) -> dict[str, Any]:
+    def operands(self, names: tuple[str, ...], columns: Iterable[Any], counts: list[int], positions: Any) -> dict[str, Any]:
         """From what the binding gathered. A number is a tuple with one for each parameter where the groups differ."""
-        operands = dict(zip(self._lists, columns, strict=False))
+        operands = dict(zip(_operand_names(names), columns, strict=False))
         operands.update(self._numbers[0])
         for name, first in self._numbers[0].items() if len(counts) > 1 else ():
             values = [each[name] for each in self._numbers]
@@ -99,6 +105,7 @@ class Batch(NamedTuple):
     operands: dict[str, Any]  # each a tuple with an entry for each parameter, or one value for all
     device: torch.device
     layout: Any = None  # the mesh and placements of DTensors
+    kind: Kind = Kind()
 
 
 def _each(values: Sequence[Any], name: str) -> list[Any]:
@@ -124,7 +131,7 @@ def _align_shards(operands: dict[str, Any], layout: Any) -> None:
         operands["offset"] = tuple(map(dtensor.first_element, _compat.specs_of(params)))
 
 
-def _alike(run: Run, operands: dict[str, Any]) -> Iterator[Batch]:
+def _alike(run: Run, operands: dict[str, Any], kind: Kind) -> Iterator[Batch]:
     """Splits by device and sharding, and makes complex tensors real ones, as torch.optim does."""
     params, operands["grad"] = operands["param"], tuple(operands["grad"])
     labels = list(zip(_each(params, "device"), map(_IS_COMPLEX, params), _layouts(params), strict=True))
@@ -146,27 +153,63 @@ def _alike(run: Run, operands: dict[str, Any]) -> Iterator[Batch]:
             for name in part if is_complex else ():
                 if _is_elementwise(name):
                     part[name] = tuple(map(torch.view_as_real, map(Tensor.resolve_conj, part[name])))
-        yield Batch(run, part, device, None if layout[0] is None else layout)
+        yield Batch(run, part, device, None if layout[0] is None else layout, kind)
+
+
+def _batches(run: Run, operands: dict[str, Any], is_uniform: bool, kind: Kind = Kind()) -> Iterable[Batch]:  # noqa: B008
+    return [Batch(run, operands, operands["param"][0].device, None, kind)] if is_uniform else _alike(run, operands, kind)
+
+
+def _gather_by_kind(run: Run, moments: Moments, states: Any) -> list[Batch] | None:
+    try:
+        kinds = [kinds_of(params, run.group, moments) for params in run.parameters]
+    except (AttributeError, TypeError):  # one is no tensor
+        return None
+    batches: list[Batch] = []
+    # Coded ones go first: all later batches are checked before they run, which takes longer for those.
+    for kind in sorted(dict.fromkeys(itertools.chain(*kinds)), key=operator.itemgetter(0, 1), reverse=True):
+        taken = [list(map(kind.__eq__, each)) for each in kinds]
+        groups = list(map(list, map(itertools.compress, run.parameters, taken)))
+        firsts = run.firsts and list(itertools.accumulate(map(len, groups[:-1]), initial=0))
+        names, alike = names_of(kind, moments, AVERAGE in run.state_names)
+        found = _binding.load().gather_step(groups, states, names, firsts, True, 1 if kind.is_offloaded else alike)
+        if found is None:
+            return None
+        columns, counts, positions, is_uniform = found
+        if not columns[0]:
+            continue
+        if (state := as_operands(kind, columns[0], dict(zip(names[1:], columns[3:], strict=True)))) is None:
+            return None
+        if run.firsts:
+            places = list(itertools.chain(*map(itertools.compress, map(itertools.count, run.firsts), taken)))
+            positions = tuple(map(places.__getitem__, positions))
+        batches += _batches(run, run.operands(names, columns[:3] + state, counts, positions), is_uniform, kind)
+    return batches
 
 
 def _gather(runs: list[Run], states: Any, checks_state: bool) -> list[Batch] | None:
     """None if some state must first be created, or something is wrong."""
     batches: list[Batch] = []
     for run in runs:
-        found = _binding.load().gather_step(run.parameters, states, run.state_names, run.firsts, checks_state)
+        if run.compact is not None:
+            if (by_kind := _gather_by_kind(run, run.compact, states)) is None:
+                return None
+            batches += by_kind
+            continue
+        names = run.state_names
+        found = _binding.load().gather_step(run.parameters, states, names, run.firsts, checks_state, len(names))
         if found is None:
             return None
         columns, counts, positions, is_uniform = found
         if columns[0]:
-            operands = run.operands(columns, counts, positions)
-            batches += [Batch(run, operands, columns[0][0].device)] if is_uniform else _alike(run, operands)
+            batches += _batches(run, run.operands(names, columns, counts, positions), is_uniform)
     return batches
 
 
 def batches_of(optimizer: Any, runs: list[Run], checks_state: bool) -> list[Batch]:
     batches = _gather(runs, optimizer.state, checks_state)
     if batches is None:
-        settle(optimizer.param_groups, list(map(optimizer.initial_state, optimizer.param_groups)), optimizer.state)
+        settle(optimizer.param_groups, list(map(optimizer._moments, optimizer.param_groups)), optimizer.state)
         batches = _gather(runs, optimizer.state, True)
     if batches is None:
         raise RuntimeError("the optimizer's parameters or state changed while it took a step")

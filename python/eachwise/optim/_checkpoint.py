@@ -15,27 +15,36 @@ from .. import _compat
 from .._distributed import is_dtensor, shards_of
 from .._trace.per_item import plain_number
 from . import _doubts
-from ._options import RULE_KEY, Group
+from ._codes import CODES, SCALES, are_sound
+from ._masters import LOW_BITS
+from ._options import RULE_KEY, Group, is_compact
+from ._pinned import on_device
+from ._settling import check_shapes
 from ._slots import (
     AVERAGE,
     STEP,
+    Moments,
+    Slot,
     average_dtype,
     can_hold,
-    check_shapes,
+    conversions,
     copy_like,
     count_for,
+    decoded,
     fill_for,
     filled_like,
     has_nan,
+    holds,
     moment_dtype,
+    offloads,
     place_of,
     placed_like,
     slots_of,
     write,
 )
 
-FORMAT_KEY, FORMAT = "eachwise_format", 1
-_DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16}
+FORMAT_KEY, FORMAT = "eachwise_format", 2
+_DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "int8": torch.int8}
 _BLANK = "eachwise_blank"
 _COUNTLESS_RULES = ("SGD", "RMSprop", "Lion")  # their formulas need no count from a checkpoint
 _WITHOUT_EFFECT = ("foreach", "fused", "capturable")
@@ -46,9 +55,16 @@ def _plain(value: Any) -> Any:
     return value.detach().clone() if isinstance(value, Tensor) else plain_number(value)
 
 
+def set_format(group: Group) -> None:
+    """The oldest that can hold it. All groups of one format have the same keys, as a distributed load needs."""
+    if is_compact(group):
+        group.update({FORMAT_KEY: 2, "master_bits": group.get("master_bits"), "offload": group.get("offload", False)})
+
+
 def plain_group(group: Group) -> Group:
     """With values that `weights_only=True` and torch.distributed.checkpoint take, which a dtype is not."""
     plain = {name: _plain(value) for name, value in group.items()}
+    set_format(plain)
     if isinstance(plain["state_dtype"], torch.dtype):
         plain["state_dtype"] = str(plain["state_dtype"]).removeprefix("torch.")
     if RULE_KEY in plain and "betas" in plain:
@@ -63,20 +79,35 @@ def check_format(place: str, group: Mapping[str, Any]) -> None:
         raise ValueError(f"{place}the format is {version!r}, but this eachwise reads up to {FORMAT}: upgrade eachwise")
 
 
+def decode_vectors(optimizer: Any, saved: StateDict) -> None:
+    """Whether a vector's state is coded depends on the number of ranks, which a distributed checkpoint must not."""
+    for group, packed in zip(optimizer.param_groups, saved["param_groups"], strict=True):
+        for param, key in zip(group["params"], packed["params"], strict=True):
+            state = saved["state"].get(key, {}) if param.dim() == 1 else {}
+            for name in [name.removesuffix(CODES) for name in state if str(name).endswith(CODES)]:
+                state = saved["state"][key] = dict(state)
+                pair = state.pop(name + CODES), state.pop(name + SCALES)
+                state[name] = decoded(param, *pair, Slot(0, average_dtype(param)))
+
+
 def make_blank(optimizer: Any, saved: StateDict) -> None:
     """`set_state_dict` lays a full checkpoint over the optimizer's state dict, and loads what shows through as well.
 
-    So it gets one with every key and no values: tensors of NaN, and options that are `_BLANK`.
+    So it gets one with every key and no values: tensors of NaN, integers of 0, and options that are `_BLANK`.
     """
     for group, packed in zip(optimizer.param_groups, saved["param_groups"], strict=True):
         for param, key in zip(group["params"], packed["params"], strict=True):
             own = saved["state"].get(key, {})
             if not (own or param.requires_grad):
                 continue
-            options = group | {"ema_decay": 0} if AVERAGE in own else group
+            options = group | {"offload": False} | ({"ema_decay": 0} if AVERAGE in own else {})
             blank = saved["state"][key] = {**own, STEP: count_for(param, math.nan)}
-            for name, slot in slots_of(param, options, optimizer.initial_state(group)).items():
-                blank[name] = filled_like(param, math.nan, getattr(own.get(name), "dtype", slot.dtype))
+            moments = optimizer._moments(group)
+            uncoded = {name: each._replace(may_be_coded=False) for name, each in moments.items()}
+            for name, slot in (slots_of(param, options, uncoded) | slots_of(param, options, moments)).items():
+                dtype = getattr(own.get(name), "dtype", slot.dtype)
+                first = math.nan if dtype.is_floating_point or dtype.is_complex else 0
+                blank[name] = filled_like(param, slot._replace(first=first, dtype=dtype))
         for name in [*(name for name in packed if name != "params"), STEP, _BLANK]:
             value = packed.get(name)
             packed[name] = [_BLANK] * len(value) if isinstance(value, (tuple, list)) else _BLANK
@@ -106,6 +137,20 @@ def with_flattened_entries(saved: StateDict) -> StateDict:
         if path.startswith("state.") and key in states:
             states[key].setdefault(name, value)
     return saved | {"state": states}
+
+
+def _kept_storage(now: Group, loaded: Group) -> Group:
+    """The optimizer's options that a load keeps, and converts the checkpoint's state to."""
+    kept = {"offload": now.get("offload", False)} if "offload" in loaded else {}
+    if now["state_dtype"] is not None and torch.int8 in (now["state_dtype"], loaded["state_dtype"]):
+        kept["state_dtype"] = now["state_dtype"]
+    return kept if now.get("master_bits") is None else kept | {"master_bits": now["master_bits"]}
+
+
+def _check_scales(place: str, entries: Group, moments: Moments) -> None:
+    for name, moment in moments.items():
+        if name + SCALES in entries and not are_sound(shards_of(entries[name + SCALES]), moment.is_signed):
+            raise ValueError(f"the state {name + SCALES!r} of {place} is damaged, or is another rule's")
 
 
 def _tensors_in(values: Any) -> list[Tensor]:
@@ -142,6 +187,7 @@ class Load:
         self._is_overlay = any(_BLANK in group for group in saved["param_groups"])
         self._storages = {0, *map(_storage, _tensors_in(optimizer.state))}
         self._targets: set[Any] = set()
+        self._sources: list[Any] = []  # an offloaded tensor's alias does not keep its memory
         self._writes: list[tuple[Group, Group, Group]] = []  # a parameter's old state, its new one, and the values
         self._option_writes: dict[int, tuple[Tensor, Tensor]] = {}
         saved_groups = [
@@ -170,9 +216,11 @@ class Load:
         for index, (now, then) in enumerate(zip(current, saved, strict=True)):
             if RULE_KEY in now and then.get(RULE_KEY, now[RULE_KEY]) != now[RULE_KEY]:
                 raise ValueError(f"the checkpoint is one of {then[RULE_KEY]!r}, but the optimizer is {now[RULE_KEY]!r}")
-            group = {**now, **then, FORMAT_KEY: FORMAT, "params": list(then["params"])}
+            group = {**now, **then, FORMAT_KEY: 1, "params": list(then["params"])}
             group["state_dtype"] = _DTYPES.get(group["state_dtype"], group["state_dtype"])
             self.optimizer._check_options(f"the checkpoint's param_groups[{index}]: ", group)
+            group |= _kept_storage(now, group)
+            set_format(group)
             if FORMAT_KEY not in then:
                 self.warnings += _doubts.other_algorithm(then, self.optimizer.defaults)
             if names := ", ".join(_doubts.switched_off(now, group)):
@@ -200,8 +248,8 @@ class Load:
         return remaining | {param: state for param, state in placed.items() if state}
 
     def _read_entries(self, place: str, param: Tensor, state: Any, group: Group, is_own: bool) -> Group:
-        initial = self.optimizer.initial_state(group)
-        names = [STEP, *initial, AVERAGE]
+        initial = self.optimizer._moments(group)
+        names = [STEP, *(name + end for name in initial for end in ("", CODES, SCALES)), AVERAGE, LOW_BITS]
         if not isinstance(state, Mapping):
             raise ValueError(f"the state of {place} must be a dict, not {type(state).__name__}")
 
@@ -212,14 +260,21 @@ class Load:
             return (self._is_overlay or (name == AVERAGE and not is_dtensor(value))) and _is_blank(value)
 
         entries = {name: value for name, value in state.items() if not is_absent(name, value)}
-        check_shapes(place, param, entries, names[1:])
-        missing = [name for name in initial if name not in entries]
+        for name in initial if self._is_overlay else ():  # blank integers are 0, and go with what is beside them
+            if name + SCALES in state and name + SCALES not in entries:
+                entries.pop(name + CODES, None)
+        if self._is_overlay and STEP not in entries:
+            entries.pop(LOW_BITS, None)
+        check_shapes(place, param, entries, initial)
+        _check_scales(place, entries, initial)
+        missing = [name for name in initial if not holds(entries, name)]
         # Its own checkpoint may be from just after an option that needs more state was switched on.
         if missing and not is_own and entries.keys() - {STEP, AVERAGE}:
             raise ValueError(f"{place} has no state {missing[0]!r}: is it from another kind of optimizer?")
         if not is_own and (unknown := [name for name in entries if name not in names]):
             self.warnings.append(f"the checkpoint has the state {unknown}, which this optimizer does not use")
-        lost = [name for name in (names[1:-1] if group["ema_decay"] is None else names[1:]) if name not in state]
+        lost = [name for name in missing if name not in state and name + CODES not in state]
+        lost += [name for name in slots_of(param, group, {}) if name not in state]
         if lost and is_own and entries and _compat.distributed_load() is not None:
             self.warnings.append(
                 f"the state {lost} starts anew, since torch.distributed.checkpoint loads only what the optimizer has: "
@@ -251,24 +306,34 @@ class Load:
         return all((shards_of(entries[name]) == fill_for(param, value)).all() for name, value in initial.items())
 
     def _place_state(self, param: Tensor, entries: Group, group: Group) -> Group:
-        initial, old = self.optimizer.initial_state(group), self.optimizer.state.get(param, {})
-        dtypes = {
-            name: moment_dtype(param, group, torch.promote_types(entries[name].dtype, param.dtype))
-            for name in entries.keys() & initial
-        }
+        moments, old = self.optimizer._moments(group), self.optimizer.state.get(param, {})
+        wanted = slots_of(param, group, moments)
+        made = conversions(param, entries, moments, wanted)
+        entries = {name: value for name, value in (entries | made).items() if value is not None}
+        if LOW_BITS not in wanted and entries.pop(LOW_BITS, None) is not None:
+            self.warnings.append("the checkpoint has the low bits of master weights, which these parameters lose")
+        slots = {name: wanted[name] for name in entries.keys() & wanted.keys()}
+        for name in entries.keys() & moments:
+            dtype = moment_dtype(param, group, torch.promote_types(entries[name].dtype, param.dtype))
+            slots[name] = slots[name]._replace(dtype=dtype)
         if AVERAGE in entries:
-            dtypes[AVERAGE] = torch.promote_types(entries[AVERAGE].dtype, average_dtype(param))
+            dtype = torch.promote_types(entries[AVERAGE].dtype, average_dtype(param))
+            slots[AVERAGE] = Slot(math.nan, dtype, offloads(param, group))
         if self.was_captured and old:  # a graph cannot create state, so what the checkpoint lacks starts anew in place
-            if STEP not in entries or (initial and entries.keys().isdisjoint(initial)):
+            if STEP not in entries or (moments and not any(holds(entries, name) for name in moments)):
                 entries[STEP] = 0
-            for name, slot in slots_of(param, group, initial).items():
+            for name, slot in wanted.items():
                 if name in old and name not in entries:
-                    entries[name], dtypes[name] = filled_like(param, slot.first, old[name].dtype), old[name].dtype
+                    slots[name] = slot._replace(dtype=old[name].dtype)
+                    entries[name] = filled_like(param, slots[name]._replace(is_offloaded=False))
         self.has_unstarted_averages |= AVERAGE in entries and has_nan(entries[AVERAGE])
         new, values = {}, {}
         for name, value in entries.items():
             name = sys.intern(name) if type(name) is str else name  # a step finds entries fastest by identity
-            new[name], source = self._place_entry(param, name, value, dtypes.get(name), old.get(name))
+            if name in made and not can_hold(param, old.get(name), slots[name]):
+                new[name] = value
+                continue
+            new[name], source = self._place_entry(param, name, value, slots.get(name), old.get(name))
             if source is not None:
                 values[name] = source
         if type(old) is dict and not values and old.keys() == new.keys() and all(old[key] is new[key] for key in new):
@@ -276,11 +341,11 @@ class Load:
         self._writes.append((old, new, values))
         return new
 
-    def _place_entry(self, param: Tensor, name: str, value: Any, dtype: Any, own: Any) -> tuple[Any, Tensor | None]:
-        """The entry, and what is yet to be written into it. `dtype` is given for those shaped as the parameter."""
-        is_own = value is own
-        if dtype is not None:
-            has_room = isinstance(own, Tensor) and own.dtype == dtype and can_hold(param, own)
+    def _place_entry(self, param: Tensor, name: str, value: Any, slot: Any, own: Any) -> tuple[Any, Tensor | None]:
+        """The entry, and what is yet to be written into it. The count and unknown entries have no slot."""
+        is_own, given = value is own, value
+        if slot is not None:
+            has_room = can_hold(param, own, slot)
         else:
             if name == STEP:
                 value = count_for(param, value)
@@ -291,12 +356,15 @@ class Load:
             has_room = _form(own) and _form(own) == _form(value) and own.is_contiguous()
         address = has_room and (_storage(own) or id(own), shards_of(own).storage_offset())
         if not has_room or own.is_inference() or address in self._targets:
-            return value if dtype is None else copy_like(param, value, dtype), None
+            return value if slot is None else copy_like(param, value, slot), None
         self._targets.add(address)
         if is_own:  # torch.distributed.checkpoint has loaded into it
             return own, None
-        value = value if dtype is None else placed_like(param, value)
-        return own, shards_of(value).clone() if _storage(value) in self._storages else value
+        value = value if slot is None else placed_like(param, on_device(value))
+        if _storage(value) in self._storages:
+            return own, shards_of(value).clone()
+        self._sources.append(given)
+        return own, value
 
     def _place_option(self, own: Any, value: Any) -> Any:
         if isinstance(own, (tuple, list)) and isinstance(value, (tuple, list)) and len(own) == len(value):

@@ -7,7 +7,7 @@ import itertools
 import math
 import sys
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import torch
@@ -17,10 +17,12 @@ from torch.optim.optimizer import ParamsT, StateDict
 from .. import _compat, foreach
 from .._distributed import shards_of
 from .._distributed.fsdp import drop_gathered_parameters, note_as_whole, refuse_flat_shards
-from . import _checkpoint
+from . import _checkpoint, _masters, _pinned
 from ._options import Group, check_features
-from ._slots import AVERAGE, average_dtype, complete, fill_for, has_nan
+from ._settling import master_of, repair
+from ._slots import AVERAGE, STEP, Moment, Moments, fill_for, has_nan, placed_like, sharded_like, slots_of, write
 from ._step import take_step
+from ._update import traceable
 
 
 @dataclasses.dataclass
@@ -44,7 +46,9 @@ class Optimizer(torch.optim.Optimizer):
         ema_decay: keeps an exponential moving average of each parameter.
         stochastic_rounding: for bfloat16 parameters and state.
         rounding_seed: selects its noise, and must be the same on every replica.
-        state_dtype: that of the rule's state; by default the parameter's.
+        state_dtype: that of the rule's state; by default the parameter's. `torch.int8` codes it in blocks.
+        master_bits: 24 or 32 keeps so many bits of each 16-bit parameter.
+        offload: keeps the state of parameters on a GPU in pinned host memory.
         fused: False leaves unscaling and skipping to the `GradScaler`.
     """
 
@@ -61,6 +65,8 @@ class Optimizer(torch.optim.Optimizer):
         stochastic_rounding: bool = False,
         rounding_seed: int = 0,
         state_dtype: torch.dtype | None = None,
+        master_bits: int | None = None,
+        offload: bool = False,
         fused: bool | None = None,
     ) -> None:
         options = {
@@ -70,10 +76,12 @@ class Optimizer(torch.optim.Optimizer):
             "stochastic_rounding": stochastic_rounding,
             "rounding_seed": rounding_seed,
             "state_dtype": state_dtype,
+            **({} if master_bits is None else {"master_bits": master_bits}),
+            **({} if offload is False else {"offload": offload}),
         }
         if taken := options.keys() & defaults.keys():
             raise ValueError(f"defaults must not name {taken.pop()!r}: pass that as an argument of its own")
-        options = {**defaults, **options, _checkpoint.FORMAT_KEY: _checkpoint.FORMAT}
+        options = {**defaults, **options, _checkpoint.FORMAT_KEY: 1}
         self._check_options("", options)
         self._status, self._unscales = _Status(), defaults.get("fused", fused) is not False
         super().__init__(params, options)
@@ -104,6 +112,14 @@ class Optimizer(torch.optim.Optimizer):
         """The tensors that the rule keeps for each parameter of this group, with the value that each starts at."""
         return {}
 
+    def _too_fine_for_8_bits(self, group: Group) -> tuple[str, ...]:
+        return ()
+
+    def _moments(self, group: Group) -> Moments:
+        rule, fine = traceable(self), self._too_fine_for_8_bits(group)
+        initial = self.initial_state(group)
+        return {name: Moment(first, rule.is_signed(name), name not in fine) for name, first in initial.items()}
+
     def rule(self, param: Tensor, grad: Tensor, state: dict[str, Tensor], group: Group) -> None:
         """Updates one parameter and its state in place, in code that `eachwise.fuse` can trace.
 
@@ -118,6 +134,7 @@ class Optimizer(torch.optim.Optimizer):
         if isinstance(param_group, dict):
             self._check_options(f"param_groups[{len(self.param_groups)}]: ", self.defaults | param_group)
         super().add_param_group(param_group)
+        _checkpoint.set_format(param_group)
         note_as_whole(param_group["params"])
 
     def step(self, *args: Any, **kwargs: Any) -> Any:
@@ -134,26 +151,55 @@ class Optimizer(torch.optim.Optimizer):
 
     def ema_parameters(self) -> list[Tensor]:
         """The averages, in the order of the parameters. One that has not started is a copy of its parameter."""
+        groups = [group for group in self.param_groups for _ in group["params"]]
         return [
-            param.detach().to(average_dtype(param), copy=True) if average is None else average
-            for param, average in self._averages()
+            master_of(param, group, self.state.get(param, {})) if average is None else average
+            for (param, average), group in zip(self._averages(), groups, strict=True)
         ]
+
+    def master_parameters(self) -> Iterator[Tensor]:
+        """A copy of each parameter in turn, in float32 or wider, with the low bits that `master_bits` keeps."""
+        for group in self.param_groups:
+            for param in group["params"]:
+                yield master_of(param, group, self.state.get(param, {}))
+
+    @torch.no_grad()
+    def load_master_parameters(self, values: Iterable[Tensor]) -> None:
+        """Sets the parameters from a wider copy of each, on any device, and keeps the low bits that there is room for."""
+        params, values = self._parameters(), list(values)
+        if len(values) != len(params):
+            raise ValueError(f"values has {len(values)} tensors, but the optimizer has {len(params)} parameters")
+        for index, (param, value) in enumerate(zip(params, values, strict=True)):
+            if not isinstance(value, Tensor) or value.shape != param.shape or value.is_complex() != param.is_complex():
+                got = f"{value.dtype} of shape {tuple(value.shape)}" if isinstance(value, Tensor) else repr(type(value))
+                raise ValueError(f"values[{index}] is {got}, but its parameter is {param.dtype} {tuple(param.shape)}")
+        self._complete_state(creates=True)
+        drop_gathered_parameters()
+        torch.clear_autocast_cache()
+        for param, value in zip(params, values, strict=True):
+            shard, low = shards_of(placed_like(param, value)), self.state.get(param, {}).get(_masters.LOW_BITS)
+            if low is not None and param.dtype in _masters.HALVES:
+                shard, low_bits = _masters.split(shard.to(param.device, torch.float32), param.dtype, low.dtype)
+                write(low, low_bits)
+            param.copy_(sharded_like(param, shard))
 
     def _averages(self) -> list[tuple[Tensor, Tensor | None]]:
         pairs = [(param, self.state.get(param, {}).get(AVERAGE)) for param in self._parameters()]
+        _pinned.wait_for(self.state.values())
         has_decay = any(group["ema_decay"] is not None for group in self.param_groups)
         if not has_decay and all(average is None for _, average in pairs):
             raise RuntimeError("there are no averages: give the optimizer or one of its groups an ema_decay")
         for index, (param, average) in enumerate(pairs if self._status.may_have_unstarted_averages else ()):
             if average is not None and has_nan(average):
-                pairs[index] = param, torch.where(average.isnan(), param.detach().to(average.dtype), average)
+                own = _pinned.on_device(average)
+                pairs[index] = param, torch.where(own.isnan(), param.detach().to(own.dtype), own)
         return pairs
 
     @contextlib.contextmanager
     def use_ema(self) -> Iterator[None]:
         """Within this block the parameters hold their averages, to evaluate or save. It keeps a copy of them."""
         pairs = [(param, average) for param, average in self._averages() if average is not None]
-        params, averages = [param for param, _ in pairs], [average for _, average in pairs]
+        params, averages = [param for param, _ in pairs], [_pinned.on_device(average) for _, average in pairs]
         refuse_flat_shards([[param] for param in self.state], "use_ema")
         if self._status.holds_averages:
             yield
@@ -176,11 +222,12 @@ class Optimizer(torch.optim.Optimizer):
             )
 
     def state_dict(self) -> StateDict:
-        """As torch.optim's. It holds the state's own tensors, and no copies."""
+        """As torch.optim's. It holds the state's own tensors, and no copies. It waits for the GPU if those are offloaded."""
         if _compat.distributed_load() is None:
             self._warn_if_averaged()
             if _compat.is_distributed_save():  # which loads only the entries that it finds here
                 self._complete_state()
+        _pinned.wait_for(self.state.values())
         with self.register_state_dict_post_hook(lambda _, saved: self._pack(saved), prepend=True):
             return super().state_dict()
 
@@ -194,21 +241,28 @@ class Optimizer(torch.optim.Optimizer):
 
     def _pack(self, saved: StateDict) -> None:
         saved["param_groups"] = list(map(_checkpoint.plain_group, saved["param_groups"]))
-        if _compat.distributed_load() is not None and _compat.is_distributed_save():
-            _checkpoint.make_blank(self, saved)
+        if _compat.is_distributed_save():
+            prepare = _checkpoint.decode_vectors if _compat.distributed_load() is None else _checkpoint.make_blank
+            prepare(self, saved)
 
-    def _complete_state(self) -> None:
+    def _complete_state(self, creates: bool = False) -> None:
+        """Adds what is missing, ahead of a step: to the state that is there, or with `creates` for all parameters."""
+        wanted = []
         for group in self.param_groups:
+            moments = self._moments(group)
             for param in group["params"]:
-                if self.state.get(param) or (self._starts_with_state and param.requires_grad):
-                    state = self.state.setdefault(param, {})
+                state = self.state.get(param, {})
+                is_wanted = state or ((creates or self._starts_with_state) and param.requires_grad)
+                if is_wanted and any(state.get(name) is None for name in (STEP, *slots_of(param, group, moments))):
                     self._status.may_have_unstarted_averages |= group["ema_decay"] is not None and AVERAGE not in state
-                    complete(param, group, self.initial_state(group), state)
+                    wanted.append((param, group, moments))
+        repair(wanted, self.state, in_step=False)
 
     def load_state_dict(self, state_dict: StateDict) -> None:
         """As torch.optim's, but it writes into the state that is there, and an option that it lacks keeps its value."""
         if "_status" not in vars(self):  # Lightning's wrapper, which would keep the loaded state to itself
             return Optimizer.load_state_dict(self.optimizer, state_dict)  # type: ignore[attr-defined]
+        _pinned.wait_for(self.state.values())
         loads: list[_checkpoint.Load] = []
 
         def read(_: Any, saved: StateDict) -> StateDict:
@@ -228,6 +282,7 @@ class Optimizer(torch.optim.Optimizer):
 
     def __getstate__(self) -> dict[str, Any]:
         self._warn_if_averaged()
+        _pinned.wait_for(self.state.values())
         return super().__getstate__() | {"_unscales": self._unscales}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -264,7 +319,7 @@ def _probe(optimizer: Optimizer) -> None:
     take_step(optimizer)
     for param, state in optimizer.state.items():
         if AVERAGE in state:  # the weights may be about to be replaced
-            shards_of(state[AVERAGE]).fill_(fill_for(param, math.nan))
+            shards_of(_pinned.on_device(state[AVERAGE])).fill_(fill_for(param, math.nan))
 
 
 def _step(optimizer: Optimizer, closure: Callable[[], Any] | None = None) -> Any:

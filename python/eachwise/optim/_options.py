@@ -22,6 +22,8 @@ class Features(TypedDict, total=False):
     stochastic_rounding: bool
     rounding_seed: int
     state_dtype: torch.dtype | None
+    master_bits: int | None
+    offload: bool
 
 
 class FeaturesAndFused(Features, total=False):
@@ -63,9 +65,19 @@ def check_numbers(place: str, group: Mapping[str, Any], names: Iterable[str]) ->
             check_number(place, name, beta, f"[{position}]")
 
 
-def check_state_dtype(place: str, group: Mapping[str, Any]) -> None:
-    if (dtype := group["state_dtype"]) not in (None, torch.float32, torch.bfloat16):
-        raise ValueError(f"{place}state_dtype must be torch.float32, torch.bfloat16 or None, not {dtype!r}")
+def check_storage(place: str, group: Mapping[str, Any]) -> None:
+    """A group has `master_bits` and `offload` only if it is compact: new keys stop older distributed checkpoints."""
+    if (dtype := group["state_dtype"]) not in (None, torch.float32, torch.bfloat16, torch.int8):
+        raise ValueError(f"{place}state_dtype must be torch.float32, torch.bfloat16, torch.int8 or None, not {dtype!r}")
+    if (bits := group.get("master_bits")) is not None and not (isinstance(bits, numbers.Integral) and bits in (24, 32)):
+        raise ValueError(f"{place}master_bits must be 24, 32 or None, not {bits!r}")
+    if group.get("offload", False) not in (True, False):
+        raise ValueError(f"{place}offload must be True or False, not {group['offload']!r}")
+
+
+def is_compact(group: Mapping[str, Any]) -> bool:
+    """Whether it has 8-bit state, master weights or offload."""
+    return group["state_dtype"] is torch.int8 or group.get("master_bits") is not None or bool(group.get("offload"))
 
 
 def check_features(place: str, group: Mapping[str, Any]) -> None:
@@ -75,7 +87,7 @@ def check_features(place: str, group: Mapping[str, Any]) -> None:
             raise ValueError(f"{place}{name} must be True or False, not {group[name]!r}")
     if not isinstance(group["rounding_seed"], numbers.Integral):
         raise ValueError(f"{place}rounding_seed must be an int, not {group['rounding_seed']!r}")
-    check_state_dtype(place, group)
+    check_storage(place, group)
     if group.get("differentiable"):
         raise ValueError(f"{place}differentiable=True is not supported: use the class of that name in torch.optim")
 
@@ -106,7 +118,7 @@ def feature_operands(index: int, group: Group) -> dict[str, Any]:
     if decay is not None:
         is_usual = type(decay) is float and 0 <= decay <= 1
         operands["ema_decay"] = decay if is_usual else checked_operand(index, "ema_decay", decay)
-    if group["stochastic_rounding"]:
+    if group["stochastic_rounding"] or group["state_dtype"] is torch.int8:
         # Neighbouring seeds must not give the streams of neighbouring steps.
         operands["seed"] = (int(group["rounding_seed"]) * 0x9E3779B97F4A7C15 >> 32) & 0xFFFFFFFF
     return operands

@@ -16,7 +16,7 @@ from .. import _compat
 from .._distributed import shards_of
 from ._optimizer import Optimizer
 from ._options import RULE_KEY, Features, FeaturesAndFused, Group, check_numbers
-from ._slots import STEP, count_for, filled_like, slots_of
+from ._slots import STEP, Slot, count_for, filled_like, moment_dtype
 from ._update import State, traced_once
 
 Number = float | Tensor
@@ -96,7 +96,7 @@ class Adam(_BuiltIn):
     def initial_state(self, group: Group) -> Mapping[str, float]:
         return {"exp_avg": 0, "exp_avg_sq": 0, **({"max_exp_avg_sq": 0} if group["amsgrad"] else {})}
 
-    @traced_once("lr betas eps weight_decay", "decoupled_weight_decay")
+    @traced_once("lr betas eps weight_decay", "decoupled_weight_decay", squares="exp_avg_sq max_exp_avg_sq")
     def rule(self, param: Tensor, grad: Tensor, state: State, group: Group) -> None:
         if group["decoupled_weight_decay"]:
             param *= 1 - group["lr"] * group["weight_decay"]
@@ -203,7 +203,7 @@ class Adagrad(_BuiltIn):
     def initial_state(self, group: Group) -> Mapping[str, float]:
         return {"sum": group["initial_accumulator_value"]}
 
-    @traced_once("lr lr_decay weight_decay eps")
+    @traced_once("lr lr_decay weight_decay eps", squares="sum")
     def rule(self, param: Tensor, grad: Tensor, state: State, group: Group) -> None:
         _add_decay(grad, param, group["weight_decay"])
         state["sum"] += grad * grad
@@ -216,7 +216,8 @@ class Adagrad(_BuiltIn):
         for group, packed in zip(self.param_groups, saved["param_groups"], strict=True):
             for param, key in zip(group["params"], packed["params"], strict=True):
                 if param.requires_grad and not saved["state"].get(key):
-                    total = filled_like(param, *slots_of(param, group, self.initial_state(group))["sum"])
+                    first = Slot(self.initial_state(group)["sum"], moment_dtype(param, group, param.dtype))
+                    total = filled_like(param, first)
                     saved["state"][key] = {STEP: count_for(param, 0), "sum": total}
 
 
@@ -244,7 +245,10 @@ class RMSprop(_BuiltIn):
         wanted = {"square_avg": True, "momentum_buffer": _is_used(group["momentum"]), "grad_avg": group["centered"]}
         return {name: 0 for name, is_wanted in wanted.items() if is_wanted}
 
-    @traced_once("lr alpha eps weight_decay momentum")
+    def _too_fine_for_8_bits(self, group: Group) -> tuple[str, ...]:
+        return ("square_avg", "grad_avg") if group["centered"] else ()  # whose difference it divides by
+
+    @traced_once("lr alpha eps weight_decay momentum", squares="square_avg")
     def rule(self, param: Tensor, grad: Tensor, state: State, group: Group) -> None:
         _add_decay(grad, param, group["weight_decay"])
         variance = state["square_avg"]
@@ -304,7 +308,7 @@ class Lamb(_BuiltIn):
     def initial_state(self, group: Group) -> Mapping[str, float]:
         return {"exp_avg": 0, "exp_avg_sq": 0}
 
-    @traced_once("lr betas eps weight_decay")
+    @traced_once("lr betas eps weight_decay", squares="exp_avg_sq")
     def rule(self, param: Tensor, grad: Tensor, state: State, group: Group) -> None:
         update = _adam_direction(grad, state, group)
         _add_decay(update, param, group["weight_decay"])

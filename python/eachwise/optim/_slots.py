@@ -1,16 +1,22 @@
-"""A parameter's state: its count, and slots that are kept in the parameter's layout and on its device."""
+"""A parameter's state: its count, and slots that are kept in the parameter's layout, on its device or offloaded."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Size, Tensor
 
+from .. import _compat
 from .._distributed import is_dtensor, shards_of
-from ._options import Group, check_state_dtype
+from . import _codes, _pinned
+from ._codes import CODES, SCALES
+from ._masters import HALVES, LOW_BITS, LOW_DTYPES
+from ._options import Group
 
 STEP, AVERAGE = "step", "ema"
+
+_CONVERTED_AT_ONCE = 2**18  # elements, so that a conversion's temporaries take a few megabytes
 
 
 def place_of(group: int, position: int) -> str:
@@ -24,19 +30,67 @@ def average_dtype(parameter: Tensor) -> torch.dtype:
 
 
 def moment_dtype(parameter: Tensor, group: Group, otherwise: torch.dtype) -> torch.dtype:
-    return otherwise if parameter.is_complex() else group["state_dtype"] or otherwise
+    """Of one that is not coded."""
+    if parameter.is_complex():
+        return otherwise
+    return average_dtype(parameter) if group["state_dtype"] is torch.int8 else group["state_dtype"] or otherwise
+
+
+class Moment(NamedTuple):
+    """A tensor that a rule keeps."""
+
+    first: float
+    is_signed: bool | None  # None if that is not known
+    may_be_coded: bool
+
+
+Moments = Mapping[str, Moment]
 
 
 class Slot(NamedTuple):
-    """A tensor of state that is shaped as its parameter: a moment of the rule's, or the average."""
+    """A tensor of state: a moment, its codes or its scales, the average, or a master weight's low bits."""
 
     first: float  # NaN for the average, which then starts from the weights that the first step finds
     dtype: torch.dtype
+    is_offloaded: bool = False
+    shape: Size | None = None  # for scales; all others have the parameter's
 
 
-def slots_of(parameter: Tensor, group: Group, initial: Mapping[str, float]) -> dict[str, Slot]:
-    slots = {name: Slot(first, moment_dtype(parameter, group, parameter.dtype)) for name, first in initial.items()}
-    return slots if group["ema_decay"] is None else slots | {AVERAGE: Slot(math.nan, average_dtype(parameter))}
+def holds(state: Mapping[str, Any], moment: str) -> bool:
+    return state.get(moment) is not None or state.get(moment + CODES) is not None
+
+
+def blocks_of(shape: Size, dtype: torch.dtype, spec: Any) -> Size | None:
+    """The shape of a parameter's scales, if its state can be coded. All ranks give the same answer."""
+    scales = None if dtype.is_complex else _codes.scales_shape(shape)
+    if scales is None or spec is None:
+        return scales
+    from .._distributed import dtensor
+
+    return scales if dtensor.keeps_blocks_whole(spec, scales) else None
+
+
+def offloads(parameter: Tensor, group: Group) -> bool:
+    return bool(group.get("offload")) and parameter.device.type in _pinned.DEVICES
+
+
+def slots_of(parameter: Tensor, group: Group, moments: Moments) -> dict[str, Slot]:
+    slots, away, scales = {}, offloads(parameter, group), None
+    if group["state_dtype"] is torch.int8:
+        scales = blocks_of(parameter.shape, parameter.dtype, *_compat.specs_of([parameter]))
+    for name, moment in moments.items():
+        if scales is None or not moment.may_be_coded:
+            slots[name] = Slot(moment.first, moment_dtype(parameter, group, parameter.dtype), away)
+            continue
+        code, scale = _codes.of_constant(moment.first, moment.is_signed)
+        slots[name + CODES] = Slot(code, torch.int8, away)
+        # Scales stay on the device: four bytes at a time would take as long to cross the bus as their block.
+        slots[name + SCALES] = Slot(scale, torch.float32, False, scales)
+    if group["ema_decay"] is not None:
+        slots[AVERAGE] = Slot(math.nan, average_dtype(parameter), away)
+    if group.get("master_bits") and parameter.dtype in HALVES:
+        slots[LOW_BITS] = Slot(0, LOW_DTYPES[group["master_bits"]], away)
+    return slots
 
 
 def placed_like(parameter: Tensor, value: Tensor) -> Tensor:
@@ -47,25 +101,35 @@ def placed_like(parameter: Tensor, value: Tensor) -> Tensor:
     return dtensor.placed_like(value.detach(), parameter)  # type: ignore[arg-type]
 
 
-def _empty_like(parameter: Tensor, dtype: torch.dtype) -> Tensor:
-    """Beside the parameter's shard. On a rank that its mesh leaves out, DTensor's own ops give one on the CPU."""
-    empty = torch.empty_like(shards_of(parameter), dtype=dtype, requires_grad=False)
+def sharded_like(parameter: Any, shard: Tensor, shape: Size | None = None) -> Tensor:
     if not is_dtensor(parameter):
-        return empty
-    from .._distributed import dtensor
+        return shard
+    whole = parameter if shape is None else torch.empty(shape, device="meta")
+    sharded: Tensor = _compat.dtensor_of(shard, parameter.device_mesh, parameter.placements, whole)
+    return sharded
 
-    return dtensor.sharded_like(empty, parameter)  # type: ignore[arg-type]
+
+def _empty(parameter: Tensor, slot: Slot) -> Tensor:
+    """Beside the parameter's shard. On a rank that its mesh leaves out, DTensor's own ops give one on the CPU."""
+    shard = shards_of(parameter)
+    if slot.shape is not None:
+        sizes = [own * blocks // whole for own, blocks, whole in zip(shard.shape, slot.shape, parameter.shape)]  # noqa: B905
+        return sharded_like(parameter, torch.empty(sizes, dtype=slot.dtype, device=shard.device), slot.shape)
+    if not slot.is_offloaded:
+        return sharded_like(parameter, torch.empty_like(shard, dtype=slot.dtype, requires_grad=False))
+    pair = _pinned.empty(torch.empty_like(shard, dtype=slot.dtype, device="meta"), shard.device)
+    return _pinned.register(*(sharded_like(parameter, each) for each in pair))
 
 
 def write(target: Tensor, value: Tensor) -> Tensor:
     """For tensors that are placed alike. A shard's shape means nothing on a rank that the mesh leaves out."""
-    if shards_of(value).numel():
-        shards_of(target).copy_(shards_of(value))
+    if (source := shards_of(value)).numel():
+        shards_of(target if source.is_cpu else _pinned.on_device(target)).copy_(source)
     return target
 
 
-def copy_like(parameter: Tensor, value: Tensor, dtype: torch.dtype) -> Tensor:
-    return write(_empty_like(parameter, dtype), placed_like(parameter, value))
+def copy_like(parameter: Tensor, value: Tensor, slot: Slot) -> Tensor:
+    return write(_empty(parameter, slot), placed_like(parameter, _pinned.on_device(value)))
 
 
 def has_nan(value: Tensor) -> bool:
@@ -82,101 +146,76 @@ def fill_for(parameter: Tensor, value: float) -> complex:
     return complex(value, value) if parameter.is_complex() else value
 
 
-def filled_like(parameter: Tensor, value: float, dtype: torch.dtype) -> Tensor:
-    filled = _empty_like(parameter, dtype)
-    shards_of(filled).fill_(fill_for(parameter, value))
+def filled_like(parameter: Tensor, slot: Slot) -> Tensor:
+    filled = _empty(parameter, slot)
+    shards_of(_pinned.on_device(filled)).fill_(fill_for(parameter, slot.first))
     return filled
 
 
-def check_shapes(place: str, parameter: Tensor, state: Any, names: list[str]) -> None:
-    """Of those entries that are there."""
-    if not isinstance(state, Mapping):
-        raise ValueError(f"the state of {place} must be a dict, not {type(state).__name__}")
-    for name in names:
-        value = state.get(name)
-        if value is not None and (not isinstance(value, Tensor) or value.shape != parameter.shape):
-            got = f"has shape {tuple(value.shape)}" if isinstance(value, Tensor) else f"is {type(value).__name__}"
-            raise ValueError(
-                f"the state {name!r} of {place} {got}, but the parameter has shape {tuple(parameter.shape)}"
-            )
-    steps = state.get(STEP, 0)
-    if not (steps.numel() == 1 if isinstance(steps, Tensor) else isinstance(steps, (int, float))):
-        raise ValueError(f"the state {STEP!r} of {place} must be one number")
-
-
-def check_gradient(place: str, parameter: Tensor, gradient: Tensor) -> None:
-    if gradient.layout != torch.strided:
-        raise RuntimeError(
-            f"the gradient of {place} is sparse, which is not supported: use a dense one, or torch.optim.SparseAdam"
-        )
-    if (gradient.shape, gradient.device) != (parameter.shape, parameter.device):
-        raise RuntimeError(
-            f"the gradient of {place} has shape {tuple(gradient.shape)} on {gradient.device}, "
-            f"but the parameter has shape {tuple(parameter.shape)} on {parameter.device}"
-        )
-
-
-def _fits(parameter: Tensor, value: Tensor) -> bool:
-    if value.device != parameter.device:
+def fits(parameter: Tensor, value: Tensor, slot: Slot) -> bool:
+    """Whether it is where the slot should be, and laid out as that. Its shape and dtype are checked elsewhere."""
+    if (_pinned.alias_of(value) is not None) != slot.is_offloaded:
         return False
+    if _pinned.on_device(value).device != parameter.device:
+        return False
+    if slot.shape is not None:
+        return value.is_contiguous()
     return is_dtensor(parameter) or value.stride() == torch.empty_like(parameter, device="meta").stride()
 
 
-def can_hold(parameter: Tensor, value: Tensor) -> bool:
-    """Whether a step would take it as that parameter's state."""
-    same = ("shape", "device_mesh", "placements")
-    return all(getattr(parameter, name, None) == getattr(value, name, None) for name in same) and _fits(
-        parameter, value
+def can_hold(parameter: Tensor, value: Any, slot: Slot) -> bool:
+    """Whether a step would take it as that slot."""
+    return (
+        isinstance(value, Tensor)
+        and (value.dtype, value.shape) == (slot.dtype, parameter.shape if slot.shape is None else slot.shape)
+        and all(getattr(parameter, name, None) == getattr(value, name, None) for name in ("device_mesh", "placements"))
+        and fits(parameter, value, slot)
     )
 
 
-def changes_for(parameter: Tensor, group: Group, initial: Mapping[str, float], state: Group, in_step: bool) -> Group:
-    """The entries that are missing or do not fit, as they should be."""
-    changes = {}
-    steps = state.get(STEP)
-    # A rule may start its state at step 1, as SGD's does when it is given momentum.
-    if steps is None or (initial and all(state.get(name) is None for name in initial)):
-        changes[STEP] = count_for(parameter, int(any(state.get(name) is not None for name in initial)))
-    elif not isinstance(steps, Tensor) or steps.dim() or (steps.dtype, steps.device) != (torch.float, parameter.device):
-        changes[STEP] = count_for(parameter, steps)
-    for name, slot in slots_of(parameter, group, initial).items():
-        if (value := state.get(name)) is None:
-            starts_now = name == AVERAGE and in_step
-            changes[name] = copy_like(parameter, parameter, slot.dtype) if starts_now else filled_like(parameter, *slot)
-        elif not _fits(parameter, value):
-            changes[name] = copy_like(parameter, value, value.dtype)
+def _pieces(*tensors: Tensor) -> Iterator[tuple[Tensor, ...]]:
+    """Of a moment's values, codes and scales: a few rows of their shards at a time."""
+    shards = [shards_of(_pinned.on_device(each)) for each in tensors]
+    if not shards[0].numel():
+        return iter(())
+    if shards[0].dim() == 1:
+        shards = [each.unflatten(0, (len(shards[2]), -1)) for each in shards]
+    rows = max(_CONVERTED_AT_ONCE // shards[0][0].numel(), 1)
+    return zip(*(each.split(rows) for each in shards), strict=True)
+
+
+def decoded(parameter: Tensor, codes: Tensor, scales: Tensor, slot: Slot) -> Tensor:
+    """Beside the codes if they are whole and the parameter is not, since its shards may cut their blocks."""
+    is_whole = is_dtensor(parameter) and not is_dtensor(codes)
+    values = torch.empty_like(codes, dtype=slot.dtype) if is_whole else _empty(parameter, slot)
+    for target, *given in _pieces(values, codes, scales):
+        target.copy_(_codes.decode(*(each.to(target.device) for each in given)))
+    return copy_like(parameter, values, slot) if is_whole else values
+
+
+def _encoded(parameter: Tensor, values: Tensor, is_signed: bool | None, slots: list[Slot]) -> list[Tensor]:
+    made = [_empty(parameter, slot) for slot in slots]
+    for given, codes, scales in _pieces(placed_like(parameter, _pinned.on_device(values)), *made):
+        found = _codes.encode(given.to(codes.device), scales, is_signed)
+        codes.copy_(found[0])
+        scales.copy_(found[1])
+    return made
+
+
+def conversions(parameter: Tensor, state: Group, moments: Moments, slots: dict[str, Slot]) -> Group:
+    """New entries for those that have another form than their slots, and None for each entry that they replace."""
+    changes: Group = {}
+    for name, moment in moments.items():
+        pair = [name + CODES, name + SCALES]
+        if name in slots and state.get(pair[0]) is not None:
+            changes[name] = decoded(parameter, state[pair[0]], state[pair[1]], slots[name])
+            changes |= dict.fromkeys(pair)
+        elif name not in slots and state.get(name) is not None:
+            made = _encoded(parameter, state[name], moment.is_signed, [slots[each] for each in pair])
+            changes |= {**dict(zip(pair, made, strict=True)), name: None}
+    low, slot = state.get(LOW_BITS), slots.get(LOW_BITS)
+    if low is not None and slot is not None and low.dtype != slot.dtype:
+        low, more = shards_of(placed_like(parameter, _pinned.on_device(low))), HALVES[parameter.dtype][0] - 8
+        low = low.short() << more if slot.dtype is torch.int16 else low >> more
+        changes[LOW_BITS] = write(_empty(parameter, slot), low)
     return changes
-
-
-def complete(parameter: Tensor, group: Group, initial: Mapping[str, float], state: Group) -> None:
-    """Adds what is missing, ahead of a step. Weights may yet be loaded, so the average does not start."""
-    if any(state.get(name) is None for name in (STEP, *slots_of(parameter, group, initial))):
-        with torch.inference_mode(False), torch.no_grad():
-            state.update(changes_for(parameter, group, initial, state, in_step=False))
-
-
-def settle(groups: list[Group], initials: list[Mapping[str, float]], states: dict[Tensor, Any]) -> None:
-    """Gives each parameter that has a gradient all of its state. If this raises, it has changed nothing."""
-    stepped = []
-    for index, (group, initial) in enumerate(zip(groups, initials, strict=True)):
-        check_state_dtype(f"param_groups[{index}]: ", group)
-        if reserved := {STEP, AVERAGE}.intersection(initial):
-            raise ValueError(f"initial_state must not name {reserved.pop()!r}, which the optimizer keeps itself")
-        for position, parameter in enumerate(group["params"]):
-            if not isinstance(parameter, Tensor):
-                raise TypeError(f"{place_of(index, position)} must be a tensor, not {type(parameter).__name__}")
-            if parameter.grad is not None:
-                check_gradient(place_of(index, position), parameter, parameter.grad)
-                check_shapes(place_of(index, position), parameter, states.get(parameter, {}), [*initial, AVERAGE])
-                stepped.append((parameter, group, initial))
-    if any(parameter.is_cuda for parameter, _, _ in stepped) and torch.cuda.is_current_stream_capturing():
-        raise RuntimeError(
-            "the optimizer's state cannot be created while a CUDA graph is captured, since each replay would reset it: "
-            "take one step before the capture"
-        )
-    with torch.inference_mode(False), torch.no_grad():
-        changes = [changes_for(*each, states.get(each[0], {}), in_step=True) for each in stepped]
-    for (parameter, _, _), changed in zip(stepped, changes, strict=True):
-        if not isinstance(states.get(parameter), dict):
-            states[parameter] = dict(states.get(parameter, {}))
-        states[parameter].update(changed)

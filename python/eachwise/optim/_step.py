@@ -45,7 +45,9 @@ def take_step(optimizer: Any) -> Tensor | None:
     rule = traceable(optimizer)
     runs = runs_of(optimizer, rule.reads)
     measures = False
+    checks_state = rule.reads is None  # a user's rule may ask anything about its state while it is traced
     for run in runs:
+        checks_state |= run.compact is not None
         if run.measures:
             measures = True
             refuse_flat_shards(run.parameters, "max_grad_norm and skip_nonfinite")
@@ -53,7 +55,6 @@ def take_step(optimizer: Any) -> Tensor | None:
     if "grad_scale" in (attributes := vars(optimizer)) or "found_inf" in attributes:
         grad_scale, found_inf = _scaler_value(attributes.get("grad_scale")), _scaler_value(attributes.get("found_inf"))
 
-    checks_state = rule.reads is None  # a user's rule may ask anything about its state while it is traced
     batches = batches_of(optimizer, runs, checks_state)
     if not batches:
         devices = (param.device for group in optimizer.param_groups for param in group["params"])

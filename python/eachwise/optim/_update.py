@@ -10,14 +10,17 @@ from torch import Tensor
 from .._distributed.fsdp import refuse_flat_shards
 from .._trace.parts import Part, trace_in_parts
 from .._trace.per_item import holds_tensors
-from .._trace.precision import round_stochastically, widen
+from .._trace.precision import noise, round_stochastically, widen
 from .._trace.procedure import Form, Procedure, procedure_for
-from .._trace.record import MOST_INPUTS, MOST_LISTS
+from .._trace.record import MOST_INPUTS, MOST_LISTS, needs_shapes
 from .._trace.stand_in import stand_in_class
 from .._trace.table import trait
 from .._trace.trace import Trace
 from .._trace.watcher import Watcher
+from . import _codes, _masters
 from ._batches import MOMENT, Batch
+from ._codes import CODES, SCALES
+from ._kinds import Kind
 from ._options import Group, Reads, as_operand
 from ._slots import AVERAGE, STEP
 
@@ -26,6 +29,7 @@ State = dict[str, Tensor]
 SKIP = "skip"
 """The operand that calls a step off from the device."""
 
+_LOW_BITS = MOMENT + _masters.LOW_BITS
 _CLIP_GUARD = 1e-6  # as in torch.nn.utils.clip_grad_norm_
 _STREAMS_A_STEP = 32  # one for each tensor that a step can store; resumed runs rely on it
 _PLACES_APART = 0x9E3779B1  # the golden section of 2^32, which spreads the parameters' counters most evenly
@@ -35,14 +39,19 @@ class Traceable(NamedTuple):
     name: str
     function: Callable[[Tensor, Tensor, State, Group], Any]
     reads: Reads | None  # None for a user's rule, which is traced in each step so that nothing that it reads goes stale
-    procedures: dict[Any, Procedure]  # a built-in rule's, by its switches and operands
+    # A built-in rule's, by its switches and operands; each with the inputs that follow those.
+    procedures: dict[Any, tuple[Procedure, list[Any]]]
+    squares: Sequence[str] | None = None  # the moments that are never negative, if that is known
+
+    def is_signed(self, moment: str) -> bool | None:
+        return None if self.squares is None else moment not in self.squares
 
 
 # By identity: functools.wraps would copy an attribute to a user's wrapper.
 _MARKED: dict[Any, Traceable] = {}
 
 
-def traced_once(numbers: str, switches: str = "") -> Callable[[Callable[..., None]], Callable[..., None]]:
+def traced_once(numbers: str, switches: str = "", squares: str = "") -> Callable[[Callable[..., None]], Callable[..., None]]:
     """For a rule that reads only these options, and nothing of `self`. `maximize` is applied for it."""
     reads = Reads(tuple(numbers.split()), ("maximize", *switches.split()))
 
@@ -60,7 +69,7 @@ def traced_once(numbers: str, switches: str = "") -> Callable[[Callable[..., Non
             }
             directed(param, grad, state, reads.options(group, operands))
 
-        _MARKED[within_another] = Traceable(rule.__qualname__.partition(".")[0], directed, reads, {})
+        _MARKED[within_another] = Traceable(rule.__qualname__.partition(".")[0], directed, reads, {}, squares.split())
         return within_another
 
     return mark
@@ -85,48 +94,84 @@ def _gradient(given: dict[str, Any], param: Tensor) -> Tensor:
     return grad.clone() if factor is None else grad * factor.type_as(param)
 
 
-def _store(given: dict[str, Any], values: dict[str, Any]) -> None:
-    if "seed" not in given:
-        for name, value in values.items():
-            given[name].copy_(value)
-        return
-    place = given["position"] * _PLACES_APART + given["offset"]
-    streams = given[STEP].long() * _STREAMS_A_STEP + given["seed"]
+def _weight(given: dict[str, Any], kind: Kind) -> Any:
+    """The master weight if there is one, and else the parameter."""
+    return given["param"] if kind.master is None else _masters.join(given["param"], given[_LOW_BITS], *kind.master)
+
+
+def _load(rule: Traceable, given: dict[str, Any], param: Tensor) -> State:
+    state = {}
+    for operand in given:
+        name = operand.removeprefix(MOMENT).removesuffix(CODES)
+        if operand.endswith(CODES):
+            values = _codes.decode(given[operand], given[MOMENT + name + SCALES], rule.is_signed(name))
+            state[name] = values.clone().type_as(param)  # a write to a view would take memory
+        elif operand.startswith(MOMENT) and not operand.endswith(SCALES) and operand != _LOW_BITS:
+            state[name] = given[operand].type_as(param)
+    return state
+
+
+def _store(rule: Traceable, batch: Batch, given: dict[str, Any], values: dict[str, Any]) -> None:
+    """`values` has the parameter first, and then the moments, by their operands' names."""
+    master, at_random = batch.kind.master, batch.run.group["stochastic_rounding"]
+    if at_random or batch.kind.is_coded:
+        place = given["position"] * _PLACES_APART + given["offset"]
+        streams = given[STEP].long() * _STREAMS_A_STEP + given["seed"]
     for index, (name, value) in enumerate(values.items()):
-        stored = given[name]
-        stored.copy_(stored._call(round_stochastically, (value, stored, place, streams + index)))
+        if name + CODES in given:
+            is_signed, scales = rule.is_signed(name.removeprefix(MOMENT)), given[name + SCALES]
+            found = _codes.encode(value, scales, is_signed, noise(given["param"], place, streams + index))
+            given[name + CODES].copy_(found[0])
+            scales.copy_(found[1])
+        elif name == "param" and master is not None:
+            found = _masters.split(value, *master, noise(given[name], place, streams) if at_random else None)
+            given[name].copy_(found[0])
+            given[_LOW_BITS].copy_(found[1])
+        elif at_random:
+            given[name].copy_(given[name]._call(round_stochastically, (value, given[name], place, streams + index)))
+        else:
+            given[name].copy_(value)
 
 
-def _whole_step(rule: Traceable, group: Group, given: dict[str, Any]) -> None:
-    """What a step does to one parameter. `given` has a stand-in for each operand of a batch."""
+def _whole_step(rule: Traceable, batch: Batch, group: Group, given: dict[str, Any]) -> bool:
+    """What a step does to one parameter. `given` has a stand-in for each operand of the batch.
+
+    Says whether the batch is sharded, and the rule itself has views or names dimensions.
+    """
     param = given["param"]._call(widen, (given["param"],))
+    if batch.kind.master is not None:
+        param.copy_(_weight(given, batch.kind))
     if AVERAGE in given:  # NaN marks one that has not started
         average = given[AVERAGE]
-        started = torch.where(average != average, given["param"].type_as(average), average)
+        started = torch.where(average != average, _weight(given, batch.kind).type_as(average), average)
     given[STEP].add_(1)
-    moments = {name.removeprefix(MOMENT): name for name in given if name.startswith(MOMENT)}
-    state = {name: given[operand].type_as(param) for name, operand in moments.items()}
-    state[STEP] = given[STEP].type_as(param).clone()
+    moments = _load(rule, given, param)
+    state = {**moments, STEP: given[STEP].type_as(param).clone()}
 
-    passed = dict(state)
+    passed, trace = dict(state), param._trace
     grad = _gradient(given, param)
-    param._trace.asks_dtypes = rule.reads is None
+    first = len(trace.steps)
+    if rule.reads is None:
+        trace.asks_dtypes, trace.most_inputs = True, MOST_INPUTS
     returned = rule.function(param, grad, state, group)
-    param._trace.asks_dtypes = False
+    trace.asks_dtypes, trace.most_inputs = False, 0
+    has_shapes = batch.layout is not None and any(map(needs_shapes, trace.steps[first:]))
     if returned is not None:
         raise TypeError("rule must change the parameter and its state in place, and return None")
-    if unknown := state.keys() ^ {STEP, *moments}:
+    if unknown := state.keys() ^ passed.keys():
         raise KeyError(f"rule added or removed the state {unknown.pop()!r}: initial_state says what state there is")
 
     # An entry that the rule has replaced may be the very tensor that another is about to be stored in.
     values = {name: value if value is passed[name] else value.clone() for name, value in state.items()}
-    _store(given, {"param": param, **{operand: values[name] for name, operand in moments.items()}})
+    _store(rule, batch, given, {"param": param, **{MOMENT + name: values[name] for name in moments}})
     if AVERAGE in given:
-        average.copy_(started.lerp_(given["param"].type_as(average), (1 - given["ema_decay"]).type_as(average)))
+        weight = _weight(given, batch.kind).type_as(average)
+        average.copy_(started.lerp_(weight, (1 - given["ema_decay"]).type_as(average)))
+    return has_shapes
 
 
 def _trace(rule: Traceable, batch: Batch, watcher: Watcher, operands: dict[str, Any], items: Sequence[int]) -> Part:
-    trace = Trace(stand_in_class(), watcher, len(items), most_inputs=MOST_INPUTS if rule.reads is None else 0)
+    trace = Trace(stand_in_class(), watcher, len(items), most_inputs=0)
     trace.asks_dtypes, trace.facts.positions = False, items
     traits = {SKIP: trait.holds_one_value | trait.skips_call}
     given = {
@@ -140,11 +185,11 @@ def _trace(rule: Traceable, batch: Batch, watcher: Watcher, operands: dict[str, 
     elif isinstance(group.get("lr"), Tensor):
         group = group | {"lr": as_operand(group["lr"])}
     with torch.no_grad():
-        trace.run(rule.name, _whole_step, rule, group, given)
+        has_shapes = trace.run(rule.name, _whole_step, rule, batch, group, given)
     procedure = procedure_for(
         rule.name, trace.finish([]), tuple(trace.names), Form(is_step=True, count_at=list(operands).index(STEP))
     )
-    if batch.layout is None or not procedure.needs_shapes:
+    if not has_shapes:
         return Part(items, procedure, trace.inputs, None, batch.layout)
     from .._distributed.procedures import layout_of
 
@@ -166,17 +211,18 @@ def parts_of(
         ):
             if cell is not None:
                 operands[name] = cell if cell.device == batch.device else cell.to(batch.device)
-        key = (batch.run.switches, *operands)
-        if procedure := rule.procedures.get(key):
-            traced = [Part(range(items), procedure, list(operands.values()), None, batch.layout)]
+        key = (batch.run.switches, batch.run.group["stochastic_rounding"], batch.kind.master, *operands)
+        if known := rule.procedures.get(key):
+            traced = [Part(range(items), known[0], [*operands.values(), *known[1]], None, batch.layout)]
         else:
             operands["grad"] = tuple(operands["grad"])
             watcher = watcher or Watcher([value for each in batches for value in each.operands.values()])
             traced = trace_in_parts(functools.partial(_trace, rule, batch), watcher, operands, items, lambda _: None)
             if rule.reads is not None:
-                rule.procedures[key] = traced[0].procedure
+                rule.procedures[key] = traced[0].procedure, traced[0].inputs[len(operands) :]
         for part in traced:
             if part.procedure.reduces:
-                refuse_flat_shards(batch.run.parameters, "a rule's reductions and views")
+                what = "state_dtype=torch.int8" if batch.kind.is_coded else "a rule's reductions and views"
+                refuse_flat_shards(batch.run.parameters, what)
         parts += traced
     return parts

@@ -199,7 +199,7 @@ def broadcast_shape(saved):
 
 
 def newer_format(saved):
-    saved["param_groups"][0]["eachwise_format"] = 2
+    saved["param_groups"][0]["eachwise_format"] = 3
 
 
 def fewer_parameters(saved):

@@ -112,7 +112,7 @@ def test_samples(part, device):
 def test_the_database_has_every_row():
     """Those that are left have other names there, or only tests of ours."""
     sampled = {op.name.rpartition(".")[2] for op in traced_operators()}
-    rows = {entry.row.name for entry in catalog.entries().values()}
+    rows = {entry.row.name for entry in catalog.entries().values() if entry.row.name[0] != "_"}
     assert rows - sampled == {*"copy detach rdiv round_stochastically slice view_dtype zero".split()}
 
 

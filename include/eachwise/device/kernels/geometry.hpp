@@ -86,4 +86,8 @@ struct geometry_link {
 inline constexpr u32 split_threads = 256;
 inline constexpr u32 most_team_threads = 1024;
 
+/// Of block_team.hpp.
+inline constexpr int block_elements = 64;
+inline constexpr u32 block_team_threads = 128;
+
 }  // namespace eachwise::detail

@@ -2,7 +2,7 @@
 // Checkpoints rely on it: a change here changes how a resumed run continues.
 #pragma once
 
-#include "../types/language.hpp"
+#include "../types/half.hpp"
 
 namespace eachwise::detail {
 
@@ -15,9 +15,15 @@ EACHWISE_FN u32 avalanche(u32 x) {
 
 /// One of the two bfloat16 values around x, the nearer one more often, so that the mean is x. Different counters, and
 /// different streams, give unrelated choices.
-EACHWISE_FN float dither(float x, i32 counter, i32 stream) {
+EACHWISE_FN bfloat16 dither(float x, i32 counter, i32 stream) {
   const u32 noise = avalanche(static_cast<u32>(counter) + avalanche(static_cast<u32>(stream))) >> 16;
-  return x != x ? x : bit_cast<float>((bit_cast<u32>(x) + noise) & 0xFFFF0000U);
+#if EACHWISE_ARCH
+  // A GPU's arithmetic gives one NaN, 0x7FFFFFFF, which the noise must not carry into the sign.
+  const i32 bits = min(bit_cast<i32>(x), 0x7FFF0000);
+#else
+  const i32 bits = x != x ? 0x7FC00000 : bit_cast<i32>(x);
+#endif
+  return bit_cast<bfloat16>(static_cast<u16>((static_cast<u32>(bits) + noise) >> 16));
 }
 
 }  // namespace eachwise::detail

@@ -1,0 +1,30 @@
+// Which items device/kernels/block_team.hpp takes, and how their blocks are shared among its threads.
+#pragma once
+
+#include <optional>
+
+#include "team_layout.hpp"
+
+namespace eachwise::detail::teams {
+
+/// Nothing unless the item is a dense and aligned run of blocks. `addresses` has one for each operand.
+inline std::optional<team_layout> in_blocks(const space& item, const team_workload& load,
+                                            const std::vector<u64>& addresses, u64 rounds) {
+  if (!load.updates_scales || load.lane_elements * 32 < block_elements || item.axes.size() != 2) return std::nullopt;
+  const axis& within = item.axes[0];
+  const axis& across = item.axes[1];
+  if (!within.is_reduced || within.size != block_elements || across.is_reduced) return std::nullopt;
+  for (std::size_t k = 0; k < addresses.size(); ++k) {
+    const i64 bytes = load.element_bytes[k];
+    const auto [inner, outer] = load.block_strides[k];
+    if (within.strides[k] != inner || across.strides[k] != outer) return std::nullopt;
+    if (bytes != 0 && addresses[k] % std::min<i64>(16, bytes * load.lane_elements) != 0) return std::nullopt;
+  }
+  geometry shape{};
+  shape.team = block_elements / load.lane_elements;
+  shape.rounds = static_cast<u32>(rounds);
+  return packed(shape, block_team_threads, across, {},
+                divide_up(across.size, rounds * (block_team_threads / shape.team)));
+}
+
+}  // namespace eachwise::detail::teams
