@@ -106,6 +106,8 @@ node_id graph::apply(op function, std::span<const node_id> args) {
   const function_facts& known = facts(function);
   if (std::ssize(args) != known.arity) fail(known.name, " takes ", known.arity, " arguments, not ", args.size());
   const dtype type = nodes_[args.back()].type;
+  if (is_rough && type == dtype::float32 && (function == op::sqrt || function == op::div))
+    return apply(function == op::sqrt ? op::rough_sqrt : op::rough_div, args);
   node n{function, result_of(function, type), static_cast<u8>(args.size())};
   for (std::size_t k = 0; k < args.size(); ++k) {
     const dtype expected = function == op::where && k == 0 ? dtype::boolean : type;

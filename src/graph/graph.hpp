@@ -73,6 +73,8 @@ class graph {
   [[nodiscard]] const std::vector<store>& stores() const { return stores_; }
   bool operator==(const graph& other) const { return nodes_ == other.nodes_ && stores_ == other.stores_; }
 
+  bool is_rough = false;  ///< `apply` takes the float32 square root and quotient of device/math/rough.hpp
+
  private:
   node_id intern(const node& n);
   node_id in_half(node_id x, dtype half);

@@ -44,6 +44,7 @@ class lowering {
   lowering(const record& steps, const std::vector<parameter>& inputs, const item_signature& signature)
       : record_(steps), inputs_(inputs), signature_(signature), written_(inputs.size()) {
     made_.inputs = inputs.size();
+    made_.nodes.is_rough = steps.is_rough;
     for (u32 slot = 0; slot < inputs.size(); ++slot) {
       add_variable(load(slot));
       storages_[slot].is_ahead = false;

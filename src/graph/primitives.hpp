@@ -60,6 +60,8 @@ enum class yields : u8 { same, truth, magnitude };
   X(hypot, 2, floats, same, 0)                        \
   X(copysign, 2, floats, same, 0)                     \
   X(rough_cube_root, 1, floats, same, inner)          \
+  X(rough_sqrt, 1, floats, same, inner)               \
+  X(rough_div, 2, floats, same, inner)                \
   X(exp2, 1, floats, same, 0)                         \
   X(ceil, 1, ordered, same, listed)                   \
   X(floor, 1, ordered, same, listed)                  \

@@ -138,6 +138,7 @@ class python_procedure final : public tensor_procedure {
     if (answer.is_none()) return std::nullopt;
     const py::tuple typed = answer;
     record made{{}, {}, typed[2].cast<bool>(), typed[3].cast<bool>(), typed[4].cast<bool>(), typed[5].cast<bool>()};
+    made.is_rough = typed[6].cast<bool>();
     try {
       for (const py::handle each : typed[0]) made.steps.push_back(step_from(each.cast<py::tuple>()));
     } catch (const unsupported&) {

@@ -21,6 +21,8 @@ class Inputs:
     check: Callable[[], None]  # runs ours once, and raises if the result is wrong
     bytes: int  # that the job must move
     renew: Run | None = None  # replaces the tensors that training would allocate anew for each call
+    state_bytes: Callable[[], dict[str, float]] | None = None  # measures an optimizer's, for each parameter
+    floor_us: Callable[[], float] | None = None  # measures it, where the device's memory is not what bounds the job
 
 
 @dataclass

@@ -13,6 +13,7 @@ from . import (
     enable_cases,
     fuse_cases,
     list_cases,
+    memory_cases,
     optimizer_step_cases,
     reduction_cases,
     shape_cases,
@@ -41,6 +42,7 @@ _SUITES = {
     "fuse": Suite(fuse_cases.CASES, ["resnet50", "lora448"], "float32"),
     "shapes": Suite(shape_cases.CASES, [], "bfloat16"),
     "step": Suite(optimizer_step_cases.CASES, ["uniform50", "lora448", "resnet50", "gpt2"], "float32"),
+    "memory": Suite(memory_cases.CASES, ["gpt2", "qwen2_0.5b"], "bfloat16"),
     "training": Suite(training_cases.CASES, ["gpt2"], "float32"),
     "optimizers": Suite(unchanged_cases.CASES, ["resnet50", "vit_b_16"], "float32"),
     "overloads": Suite(enable_cases.OVERLOAD_CASES, ["resnet50", "one_small"], "float32"),
@@ -107,6 +109,9 @@ def _print_table(rows: list[Row]) -> None:
         if row.renewed_host_us is not None:
             memory = "" if row.extra_bytes is None else f"; {row.extra_bytes:,} bytes of device memory"
             print(f"{row.workload} {row.op} {row.dtype}: host {row.renewed_host_us:,.1f} with new gradients{memory}.")
+        if row.state_bytes is not None:
+            peaks = ", ".join(f"{value:.2f} in a {name}" for name, value in row.state_bytes.items())
+            print(f"{row.workload} {row.op} {row.dtype}: device bytes a parameter at most {peaks}.")
     print("First call: ours / the peer's, with any compilation.")
 
 

@@ -31,6 +31,7 @@ class Row:
     peers: dict[str, Times]
     extra_bytes: int | None  # the most device memory that one call holds
     renewed_host_us: float | None = None  # with new gradient tensors for each call
+    state_bytes: dict[str, float] | None = None
 
     @property
     def share(self) -> float:
@@ -94,4 +95,6 @@ def measure(op: str, case: Case, workload: Workload, ceiling: float, slow_peers:
     peers = dict(zip(names, found or [_time(runs, device, in_graph) for runs in others], strict=True))
     renewed = None if sets[0].renew is None else timing.host_time_after(sets[0].renew, sets[0].ours, device)
     dtype = str(workload.dtype).removeprefix("torch.")
-    return Row(workload.name, op, dtype, sets[0].bytes / ceiling, ours, peers, extra, renewed)
+    floor = sets[0].bytes / ceiling if sets[0].floor_us is None else sets[0].floor_us()
+    state = None if sets[0].state_bytes is None else sets[0].state_bytes()
+    return Row(workload.name, op, dtype, floor, ours, peers, extra, renewed, state)

@@ -23,6 +23,8 @@ WORKLOADS |= {
 }
 LISTS = [name for name in WORKLOADS if not name.startswith("one_")]
 WORKLOADS |= {"images": [[64, 256, 56, 56]], **{f"rows_{width}": [[16_384, width]] for width in ROW_WIDTHS}}
+_QWEN_LAYER = [[896, 896], [896], *[[128, 896], [128]] * 2, [896, 896], *[[4864, 896]] * 2, [896, 4864], [896], [896]]
+WORKLOADS["qwen2_0.5b"] = [[151_936, 896], *_QWEN_LAYER * 24, [896]]
 
 
 @dataclass

@@ -39,6 +39,7 @@ class Form(NamedTuple):
     # For shards, whose reductions are completed between runs: those that are, with the input that holds each.
     known: tuple[tuple[Variable, int], ...] = ()
     is_partial: bool = False  # nothing is written, and the results stay unrounded
+    is_rough: bool = False  # on a GPU, square roots and quotients may be 2 ulps off
 
 
 class Script:
@@ -76,7 +77,8 @@ class Script:
             if zero_dims is None and any(map(needs_shapes, self.record.steps)):  # the guess may be at fault
                 return self.typed(item, inputs, on_gpu, range(len(self.record.steps)))
             self._raise(error, item, inputs)
-        return steps, results, form.packed, form.is_partial or bool(form.known), form.is_partial, _saturates()
+        of_shards = form.is_partial or bool(form.known)
+        return steps, results, form.packed, of_shards, form.is_partial, _saturates(), form.is_rough
 
     def replay(self, item: int, inputs: list[Any]) -> list[Tensor]:
         try:

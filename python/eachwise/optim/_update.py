@@ -186,9 +186,8 @@ def _trace(rule: Traceable, batch: Batch, watcher: Watcher, operands: dict[str, 
         group = group | {"lr": as_operand(group["lr"])}
     with torch.no_grad():
         has_shapes = trace.run(rule.name, _whole_step, rule, batch, group, given)
-    procedure = procedure_for(
-        rule.name, trace.finish([]), tuple(trace.names), Form(is_step=True, count_at=list(operands).index(STEP))
-    )
+    form = Form(is_step=True, count_at=list(operands).index(STEP), is_rough=batch.kind.is_coded)
+    procedure = procedure_for(rule.name, trace.finish([]), tuple(trace.names), form)
     if not has_shapes:
         return Part(items, procedure, trace.inputs, None, batch.layout)
     from .._distributed.procedures import layout_of

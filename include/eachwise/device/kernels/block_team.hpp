@@ -50,38 +50,51 @@ struct block_reduction {
   }
 };
 
-/// A thread's vector of one block. A run that only `Surveys` touches no array: it loads the cells, and notes those that
-/// are stored. These are the scales, and all others are the item's.
+/// What a thread knows of an operand before its first block.
+struct block_operand {
+  u64 address;    ///< in the tile
+  u64 value[2];   ///< of a number, or of a cell of the item
+  bool is_scale;  ///< a cell that is stored
+};
+
+/// A thread's vector of one block. A run that `Surveys` touches no array, and fills in the operands for the others:
+/// the compiler would not move a read of the table out of the loop, nor anything that is computed from one.
 template <class Program, bool Surveys>
 struct block_vector : team<Program> {
   using base = team<Program>;
   using base::lanes;
   static constexpr int threads = block_elements / lanes;
 
-  struct known_cell {
-    u64 bits[2];
-    bool is_stored;
-  };
-  known_cell cells[Program::operands]{};
-  u64 first_block = 0;  ///< of the tile
-  u32 block = 0;        ///< in the tile
+  block_operand* known;
+  u64 first_block;  ///< of the tile
+  u32 block = 0;    ///< in the tile
 
-  EACHWISE_DEVICE explicit block_vector(const base& common) : base(common) {}
+  EACHWISE_DEVICE block_vector(const base& common, block_operand* known, u64 first_block)
+      : base(common), known(known), first_block(first_block) {}
 
-  template <class T, int K>
-  EACHWISE_DEVICE u64 element_address() const {
-    const u64 of_tile = this->template source<u64, K>() + first_block * (block_elements * sizeof(T));
-    return of_tile + u64{block * threads + threadIdx.x % threads} * (lanes * sizeof(T));
+  /// Of the block's element number `element`, in an operand that has `Elements` for each block.
+  template <class T, int K, int Elements>
+  EACHWISE_DEVICE u64 address(u32 element) const {
+    if (Surveys) known[K].address = this->template source<u64, K>() + first_block * (Elements * sizeof(T));
+    return known[K].address + u64{block * Elements + element} * sizeof(T);
   }
   template <class T, int K>
-  EACHWISE_DEVICE u64 scale_address() const {
-    return this->template source<u64, K>() + first_block * sizeof(T) + u64{block} * sizeof(T);
+  EACHWISE_DEVICE u64 element_address() const {
+    return address<T, K, block_elements>(threadIdx.x % threads * lanes);
+  }
+
+  template <class T, int K>
+  EACHWISE_DEVICE row_value<T> value() const {
+    auto* const kept = reinterpret_cast<u8*>(known[K].value);
+    if (Surveys) write_as(kept, this->template source<T, K>());
+    return {{}, read_as<T>(kept)};
   }
 
   template <class T, int K>
   EACHWISE_DEVICE block_input<T, lanes> array() const {
+    const u64 at = element_address<T, K>();
     if (Surveys) return {};
-    return {registers<T, lanes>::template load<strided<T, lanes, K>::width>(global_address(element_address<T, K>()))};
+    return {registers<T, lanes>::template load<strided<T, lanes, K>::width>(global_address(at))};
   }
   template <class T, int K>
   EACHWISE_DEVICE block_input<i64, lanes> index() const {
@@ -97,21 +110,22 @@ struct block_vector : team<Program> {
   }
 
   template <class T, int K>
-  EACHWISE_DEVICE row_value<T> cell() {
-    auto* const kept = reinterpret_cast<u8*>(cells[K].bits);
+  EACHWISE_DEVICE row_value<T> cell() const {
+    auto* const kept = reinterpret_cast<u8*>(known[K].value);
     if (Surveys) write_as(kept, load_one<T>(this->template source<u64, K>()).get(0));
-    return {{}, cells[K].is_stored ? load_one<T>(scale_address<T, K>()).get(0) : read_as<T>(kept)};
+    return {{}, known[K].is_scale ? load_one<T>(address<T, K, 1>(0)).get(0) : read_as<T>(kept)};
   }
 
   template <int K, class T>
-  EACHWISE_DEVICE void store(const row_value<T>& result) {
-    cells[K].is_stored = true;
+  EACHWISE_DEVICE void store(const row_value<T>& result) const {
+    const u64 at = address<T, K, 1>(0);
+    known[K].is_scale = true;
     if (Surveys) return;
     registers<T, 1> one{};
     one.set(0, result.value);
     __syncwarp();  // the others have read what it held
     if (this->is_active && threadIdx.x % threads == 0)
-      one.template store<element_access<T>>(global_address(scale_address<T, K>()));
+      one.template store<element_access<T>>(global_address(at));
   }
 
   template <int Batch, class F, class Inputs, class Kept, class Fresh, class Passing, class... Out>
@@ -127,17 +141,15 @@ struct block_team : team<Program> {
   static constexpr u32 most_threads = block_team_threads;
 
   EACHWISE_DEVICE void run() {
-    block_vector<Program, true> survey(*this);
-    Program::run(survey);
-    block_vector<Program, false> mine(*this);
-    EACHWISE_UNROLL
-    for (int k = 0; k < Program::operands; ++k)
-      mine.cells[k] = {{survey.cells[k].bits[0], survey.cells[k].bits[1]}, survey.cells[k].is_stored};
-
-    constexpr u32 teams = block_team_threads / decltype(mine)::threads;
+    constexpr u32 teams = block_team_threads / block_vector<Program, true>::threads;
     const u32 whole = this->shape.rounds * teams;
-    mine.first_block = u64{this->at.tile} * whole;
-    const u64 left = this->shape.columns - mine.first_block;
+    const u64 first_block = u64{this->at.tile} * whole;
+    block_operand known[Program::sources]{};
+    block_vector<Program, true> survey(*this, known, first_block);
+    Program::run(survey);
+
+    block_vector<Program, false> mine(*this, known, first_block);
+    const u64 left = this->shape.columns - first_block;
     const u32 count = left < whole ? static_cast<u32>(left) : whole;
     // Threads beyond the last block take part in the shuffles: they compute that block again, and store nothing.
     u32 done = 0;

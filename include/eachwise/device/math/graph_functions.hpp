@@ -2,6 +2,7 @@
 #pragma once
 
 #include "../math.hpp"
+#include "rough.hpp"
 
 namespace eachwise::detail {
 
@@ -52,35 +53,14 @@ EACHWISE_BINARY(bitwise_right_shift, 1, a >> (is_within_width(b) ? b : 8 * sizeo
 
 #undef EACHWISE_BINARY
 
-/// For x from 0 to 2^24, within 2e-6 of the result, or within 1e-12. NaN gives NaN.
-struct rough_cube_root_op : real_operation<1> {
-  static constexpr int instructions = 3;
-
-  EACHWISE_FN static double apply(double x) { return libm::pow(x, 1.0 / 3); }
-  EACHWISE_FN static float apply(float x) {
-#if EACHWISE_ARCH
-    asm("lg2.approx.ftz.f32 %0, %0;" : "+f"(x));
-    x *= 1.0F / 3;
-    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
-    return x;
-#else
-    // A third of the bits is within 4%, and each of Halley's steps cubes that error.
-    float root = bit_cast<float>(bit_cast<i32>(x) / 3 + 0x2A510680);
-    for (int step = 0; step < 2; ++step) {
-      const float cube = root * root * root;
-      root *= (cube + 2 * x) / (2 * cube + x);
-    }
-    return x < 1e-36F ? 0 : root;
-#endif
-  }
-};
-
 namespace graph_functions {
 
 using namespace eachwise;
 
 EACHWISE_OBJECT function<exp2_op> exp2{};  // within 2 ulps
 EACHWISE_OBJECT function<rough_cube_root_op> rough_cube_root{};
+EACHWISE_OBJECT function<rough_sqrt_op> rough_sqrt{};
+EACHWISE_OBJECT function<rough_div_op> rough_div{};
 
 }  // namespace graph_functions
 
