@@ -35,7 +35,8 @@ class Verdicts:
         program = course.program
         if program is not None and program.identity is None:
             program.identity = self._texts.setdefault(program.text(), len(self._texts))
-        keys = [change.key for each in course.changes for change in each]
+        # Which entries of a cache are written may go round with the count, and is no other path.
+        keys = [*(change.key for each in course.changes[:-1] for change in each), len(course.changes.entries)]
         return (
             course.contents.cohort.family.names,
             program and program.identity,

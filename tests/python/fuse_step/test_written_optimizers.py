@@ -13,6 +13,7 @@ import pytest
 import torch
 
 import eachwise as ew
+from eachwise._fuse_step import plan
 from stepping import Twins, parameters_of
 
 
@@ -406,6 +407,20 @@ def test_a_cache_that_all_groups_share(rates, device):
         each.defaults["cache"] = [[None, None] for _ in range(3)]
     assert twins.train(8).fused == (7 if rates[0] == rates[1] else 0), twins.reasons
     twins.train(12, missing=lambda step: [1] if step < 3 else [])
+    assert twins.ours.defaults == twins.plain.defaults
+
+
+def test_a_cache_that_goes_round_needs_no_check_for_each_entry(monkeypatch):
+    def caches(self, p, state, lr):
+        self.defaults["cache"][int(state["step"] % 10)] = rate = lr / state["step"]
+        p.sub_(p.grad, alpha=rate)
+
+    twins = Twins(optimizer_with(caches))
+    for each in twins.both:
+        each.defaults["cache"] = [None] * 10
+    twins.train(3)
+    monkeypatch.delattr(plan, "check")
+    assert twins.train(12).fused == 14
     assert twins.ours.defaults == twins.plain.defaults
 
 
