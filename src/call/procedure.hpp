@@ -44,7 +44,7 @@ std::vector<std::pair<std::string, const tally*>> all_tallies();
 /// The program of one nest.
 struct nest_program : program {
   nest_program(graph g, std::string_view name, std::size_t strided)
-      : program(std::move(g), name), ports(ports_of(nodes, plan, strided)) {}
+      : program(std::move(g), name, true), ports(ports_of(nodes, plan, strided)) {}
   const nest_ports ports;
 };
 

@@ -7,7 +7,8 @@ namespace eachwise::detail::engine {
 
 /// Safe to use from several threads at once.
 struct program {
-  program(graph g, std::string_view name) : nodes(std::move(g)), label(name) {}
+  program(graph g, std::string_view name, bool is_nest = false)
+      : nodes(std::move(g)), label(name), plan(split_into_passes(nodes, is_nest && updates_scales(nodes))) {}
   program(const program&) = delete;
   program& operator=(const program&) = delete;
 
@@ -15,7 +16,7 @@ struct program {
 
   const graph nodes;
   const std::string label;
-  const pass_plan plan = split_into_passes(nodes);
+  const pass_plan plan;
 
  private:
   std::unique_ptr<backend> on_gpu_ = gpu_backend(nodes, plan, label);

@@ -199,7 +199,9 @@ class nest_writer {
       const connection& c = p.outputs[k];
       const std::string result =
           concat("result_of<", facts(g_[c.node].type).spelling, ", ", k, ", ", p.outputs.size(), ">(", all, ")");
-      if (c.kind == port::carried) names_[c.node] = define(result);
+      const bool is_prelude = index == 0 && ports_.load.updates_scales;
+      if (c.kind == port::carried)
+        names_[c.node] = define(is_prelude ? concat("computed_once<", k, ">(team, ", result, ")") : result);
       if (c.kind == port::cell) text_ += concat("    team.template store<", c.slot, ">(", result, ");\n");
     }
   }
@@ -224,10 +226,14 @@ std::string nest_source(const graph& g, const pass_plan& plan, const nest_ports&
                             load.updates_scales ? "#include \"block_team.hpp\"\n" : "", preamble(g, "row_team.hpp"));
   for (std::size_t index = 0; index < plan.passes.size(); ++index)
     text += functor_text(g, plan.passes[index], concat("pass", index));
+  const std::string block_sizes =
+      load.updates_scales ? concat("  static constexpr int sources = ", load.element_bytes.size() + ports.values.size(),
+                                   ", prelude_results = ", plan.passes[0].outputs.size(), ";\n")
+                          : "";
   return concat(text, "struct ", identifier(label), " : row_program<", load.lane_elements, ", ", load.vectors, ", ",
                 load.element_bytes.size(), ", ", load.anchor, ", ", std::max(load.element_bytes[load.anchor], 1U),
                 load.reduces ? ", true" : ", false",
-                "> {\n  static constexpr int sources = ", load.element_bytes.size() + ports.values.size(), ";\n  template <class Team>\n  EACHWISE_DEVICE static void run(Team& team) {\n",
+                "> {\n", block_sizes, "  template <class Team>\n  EACHWISE_DEVICE static void run(Team& team) {\n",
                 nest_writer(g, plan, ports).body(), "  }\n};\n\nusing generated_program = ", identifier(label),
                 ";\n\n}  // namespace eachwise::detail\n");
 }

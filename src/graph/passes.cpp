@@ -15,14 +15,15 @@ enum class level : u8 { host, item, element };
 /// follows element pass s - 1.
 class splitter {
  public:
-  explicit splitter(const graph& g)
+  splitter(const graph& g, bool has_prelude)
       : g_(g),
         level_(g.size()),
         stage_(g.size()),
         live_(g.size()),
         stored_in_(g.size(), not_stored),
         carried_(g.size()),
-        hosted_(g.size()) {
+        hosted_(g.size()),
+        in_prelude_(g.size()) {
     std::vector<u32> reductions_in(g.size() + 1);
     for (node_id id = 0; id < g.size(); ++id) {
       const node& n = g[id];
@@ -32,6 +33,9 @@ class splitter {
         level_[id] = std::max(level_[id], level_[arg]);
         stage_[id] = std::max(stage_[id], stage_[arg]);
       }
+      const auto is_early = [&](node_id arg) { return level_[arg] == level::host || in_prelude_[arg]; };
+      in_prelude_[id] = has_prelude && level_[id] == level::item && !is_reduction(n.code) && !is_stored_cell(g, id) &&
+                        std::ranges::all_of(n.arguments(), is_early);
       if (is_reduction(n.code)) {
         level_[id] = level::item;
         ++stage_[id];
@@ -61,6 +65,7 @@ class splitter {
       plan.passes.push_back(item_pass(stage));
       if (stage <= element_passes_) plan.passes.push_back(std::move(over_elements[stage - 1]));
     }
+    plan.passes.push_back(item_pass(0));
     std::erase_if(plan.passes, [](const pass& p) { return p.outputs.empty(); });
     std::ranges::reverse(plan.passes);
     for (pass& p : plan.passes) p.load = workload_for(g_, p);
@@ -167,7 +172,7 @@ class splitter {
     if (stored_in_[id] != not_stored) return connection{port::array, id, stored_in_[id]};
     if (n.code == op::array || n.code == op::cell)
       return connection{n.code == op::array ? port::array : port::cell, id, n.slot()};
-    if (level_[id] == level::item && stage_[id] > 0 && stage_[id] < own_stage) return connection{port::carried, id};
+    if (level_[id] == level::item && (stage_[id] > 0 || in_prelude_[id]) && stage_[id] < own_stage) return connection{port::carried, id};
     if (is_reduction(n.code)) return connection{port::partials, id};
     return std::nullopt;
   }
@@ -195,11 +200,12 @@ class splitter {
   std::vector<u32> stored_in_;  // the slot that an earlier pass left a node's value in
   std::vector<bool> carried_;
   std::vector<bool> hosted_;
+  std::vector<bool> in_prelude_;
   u32 element_passes_ = 0;
 };
 
 }  // namespace
 
-pass_plan split_into_passes(const graph& g) { return splitter(g).split(); }
+pass_plan split_into_passes(const graph& g, bool has_prelude) { return splitter(g, has_prelude).split(); }
 
 }  // namespace eachwise::detail::engine

@@ -43,7 +43,8 @@ struct pass_plan {
   std::vector<pass> passes;
 };
 
-pass_plan split_into_passes(const graph& g);
+/// With `has_prelude`, what follows from the cells that are only read gets a first pass of its own.
+pass_plan split_into_passes(const graph& g, bool has_prelude = false);
 
 /// Roughly what a node takes for one element; and from how many on a function counts as costly.
 int instructions_of(op code);
@@ -61,6 +62,11 @@ struct nest_ports {
   std::vector<int> batches;  ///< by pass: see `row_team::sweep`
 };
 nest_ports ports_of(const graph& g, const pass_plan& plan, std::size_t strided);
+
+/// Whether a nest reduces rows, and reads and stores a cell of each, as 8-bit state does with its scales.
+bool updates_scales(const graph& g);
+bool is_stored_cell(const graph& g, node_id id);
+/// Fills in what `block_team` needs.
 void describe_blocks(const graph& g, const pass_plan& plan, team_workload& load);
 
 /// Whether the pass over the elements that comes before (-1) or after (1) a pass reads an array.

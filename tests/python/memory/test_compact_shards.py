@@ -13,7 +13,7 @@ from optim_reference import assert_identical, copies, give_gradients, parameters
 from ranks import Checks
 
 check = Checks()
-OPTIONS = {**INT8, "master_bits": 24, "ema_decay": 0.9, "max_grad_norm": 100.0, "lr": 0.01}
+OPTIONS = {**INT8, "master_bits": 24, "ema_decay": 0.9, "skip_nonfinite": True, "lr": 0.01}
 
 
 class World:
@@ -62,7 +62,8 @@ def compare(world, kind, layouts, **options):
     """`layouts` has each shape with its sharded dimension. Gives whether each parameter's state is coded."""
     wholes = parameters(world.device, torch.bfloat16, [shape for shape, _ in layouts])
     params = [torch.nn.Parameter(world.spread(p, dim)) for p, (_, dim) in zip(wholes, layouts, strict=True)]
-    start, opt, alone = cloned(wholes), kind(params, **OPTIONS, **options), kind(wholes, **OPTIONS)
+    clipped = OPTIONS | {"max_grad_norm": 10.0}
+    start, opt, alone = cloned(wholes), kind(params, **clipped, **options), kind(wholes, **clipped)
     step(world, opt, range(2))
     step(world, alone, range(2))
     assert_moved_alike(whole(opt.master_parameters()), alone.master_parameters(), start, 0.03)

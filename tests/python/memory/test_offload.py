@@ -13,9 +13,22 @@ import eachwise as ew
 from compacting import INT8, SHAPES, Signum, state_bytes
 from eachwise.optim import _pinned
 from harness import cloned, counting, no_synchronization
-from optim_reference import assert_identical, copies, give_gradients, parameters, snapshot, train
+from optim_reference import assert_identical, copies, parameters, snapshot
 
 EVERYTHING = {**INT8, "master_bits": 24, "ema_decay": 0.9, "max_grad_norm": 1.0, "skip_nonfinite": True}
+
+
+def train(opt, seeds):
+    for seed in seeds:
+        give_gradients(opt.param_groups[0]["params"], seed)
+        opt.step()
+
+
+def give_gradients(params, seed):
+    """Whole numbers, whose norm is the same in any order of its sum."""
+    generator = torch.Generator().manual_seed(seed)
+    for p in params:
+        p.grad = torch.randint(-3, 4, p.shape, generator=generator).to(p)
 
 
 @pytest.fixture

@@ -229,7 +229,7 @@ def no_checkpoint(saved):
     [
         (other_shape, r"'exp_avg_sq' of param_groups\[0\]\[\"params\"\]\[4\] .* \(7, 3, 2\), but .* \(2, 3, 7\)"),
         (broadcast_shape, r"'ema' of .*\[2\] in the checkpoint has shape \(1,\)"),
-        (newer_format, "format is 2, .* upgrade eachwise"),
+        (newer_format, "format is 3, .* upgrade eachwise"),
         (fewer_parameters, r"groups have \[4\] parameters, but the optimizer's have \[5\]"),
         (bad_option, r"checkpoint's param_groups\[0\]: betas\[1\] must be"),
         (another_optimizer, "one of 'Lamb', but the optimizer is 'Adam'"),

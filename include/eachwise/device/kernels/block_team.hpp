@@ -7,6 +7,7 @@
 // Of the geometry: `columns` counts the blocks, `rounds` a thread's share, and the strides lead from block to block.
 #pragma once
 
+#include "prefetch.hpp"
 #include "team.hpp"
 
 namespace eachwise::detail {
@@ -50,6 +51,16 @@ struct block_reduction {
   }
 };
 
+/// Hides where a value came from. The compiler would compute it again for each block, to save a register.
+template <class T>
+EACHWISE_DEVICE T in_register(const T& value) {
+  registers<T, 1> one{};
+  one.set(0, value);
+  EACHWISE_UNROLL
+  for (u32& word : one.word) asm volatile("" : "+r"(word));
+  return one.get(0);
+}
+
 /// What a thread knows of an operand before its first block.
 struct block_operand {
   u64 address;    ///< in the tile
@@ -68,6 +79,7 @@ struct block_vector : team<Program> {
   block_operand* known;
   u64 first_block;  ///< of the tile
   u32 block = 0;    ///< in the tile
+  bool has_next = false;
 
   EACHWISE_DEVICE block_vector(const base& common, block_operand* known, u64 first_block)
       : base(common), known(known), first_block(first_block) {}
@@ -75,7 +87,7 @@ struct block_vector : team<Program> {
   /// Of the block's element number `element`, in an operand that has `Elements` for each block.
   template <class T, int K, int Elements>
   EACHWISE_DEVICE u64 address(u32 element) const {
-    if (Surveys) known[K].address = this->template source<u64, K>() + first_block * (Elements * sizeof(T));
+    if (Surveys) known[K].address = in_register(this->template source<u64, K>() + first_block * Elements * sizeof(T));
     return known[K].address + u64{block * Elements + element} * sizeof(T);
   }
   template <class T, int K>
@@ -94,6 +106,7 @@ struct block_vector : team<Program> {
   EACHWISE_DEVICE block_input<T, lanes> array() const {
     const u64 at = element_address<T, K>();
     if (Surveys) return {};
+    if (has_next) prefetch_line(global_address(at) + block_team_threads * lanes * sizeof(T));
     return {registers<T, lanes>::template load<strided<T, lanes, K>::width>(global_address(at))};
   }
   template <class T, int K>
@@ -135,6 +148,18 @@ struct block_vector : team<Program> {
   }
 };
 
+/// Result K of the program's prelude, which follows from the item's cells. Other teams compute it for their one row.
+template <int K, class Team, class T>
+EACHWISE_DEVICE row_value<T> computed_once(Team& /*team*/, const row_value<T>& result) {
+  return result;
+}
+template <int K, class Program, bool Surveys, class T>
+EACHWISE_DEVICE row_value<T> computed_once(block_vector<Program, Surveys>& team, const row_value<T>& result) {
+  auto* const kept = reinterpret_cast<u8*>(team.known[Program::sources + K].value);
+  if (Surveys) write_as(kept, in_register(result.value));
+  return {{}, read_as<T>(kept)};
+}
+
 template <class Program>
 struct block_team : team<Program> {
   using team<Program>::team;
@@ -144,7 +169,7 @@ struct block_team : team<Program> {
     constexpr u32 teams = block_team_threads / block_vector<Program, true>::threads;
     const u32 whole = this->shape.rounds * teams;
     const u64 first_block = u64{this->at.tile} * whole;
-    block_operand known[Program::sources]{};
+    block_operand known[Program::sources + Program::prelude_results]{};
     block_vector<Program, true> survey(*this, known, first_block);
     Program::run(survey);
 
@@ -157,6 +182,7 @@ struct block_team : team<Program> {
     do {
       const u32 block = done + threadIdx.x / decltype(mine)::threads;
       mine.is_active = block < count;
+      mine.has_next = block + teams < count && this->shape.down_first;
       mine.block = block < count ? block : count - 1;
       Program::run(mine);
     } while ((done += teams) < count);
