@@ -21,7 +21,7 @@ from torch import Tensor, nn
 import eachwise as ew
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-CONTEXT, BATCH, POINTS = 128, 32, 20
+CONTEXT, POINTS = 128, 20
 
 BASELINE = "float32, torch.optim"
 WAYS: dict[str, dict[str, Any]] = {
@@ -67,7 +67,7 @@ def passages(text: bytes) -> tuple[Tensor, Tensor]:
     """To train on, and to hold out."""
     rows = torch.frombuffer(bytearray(text), dtype=torch.uint8).unfold(0, CONTEXT + 1, CONTEXT + 1).long()
     rows = rows[torch.randperm(len(rows), generator=torch.Generator().manual_seed(0))].to(DEVICE)
-    return rows[512:], rows[:512]
+    return rows[256:], rows[:256]
 
 
 def replayed(step: Callable[[], None]) -> Callable[[], None]:
@@ -80,7 +80,9 @@ def replayed(step: Callable[[], None]) -> Callable[[], None]:
     return graph.replay
 
 
-def train(start: Model, way: str, text: bytes, rate: Callable[[float], float], steps: int) -> tuple[Model, list[float]]:
+def train(
+    start: Model, way: str, text: bytes, rate: Callable[[float], float], steps: int, size: int
+) -> tuple[Model, list[float]]:
     model, lr = copy.deepcopy(start), torch.zeros((), device=DEVICE)
     optimizer: torch.optim.Optimizer
     if way == BASELINE:
@@ -89,8 +91,8 @@ def train(start: Model, way: str, text: bytes, rate: Callable[[float], float], s
         optimizer = ew.optim.AdamW(model.bfloat16().parameters(), lr=lr, max_grad_norm=1.0, **WAYS[way])
         optimizer.load_master_parameters(start.parameters())
     known, held_out = passages(text)
-    order = torch.randint(len(known), (steps, BATCH), generator=torch.Generator().manual_seed(1)).to(DEVICE)
-    batch, losses = known[:BATCH].clone(), []
+    order = torch.randint(len(known), (steps, size), generator=torch.Generator().manual_seed(1)).to(DEVICE)
+    batch, losses = known[:size].clone(), []
 
     def first_step() -> None:
         optimizer.zero_grad()
@@ -113,7 +115,7 @@ def train(start: Model, way: str, text: bytes, rate: Callable[[float], float], s
     return model, losses
 
 
-def measure(path: Path, steps: int, width: int, depth: int) -> None:
+def measure(path: Path, steps: int, batch: int, width: int, depth: int) -> None:
     source = b"".join(each.read_bytes() for each in sorted(Path(sysconfig.get_path("stdlib")).glob("*.py")))
     torch.manual_seed(0)
     start = Model(width, depth).to(DEVICE)
@@ -122,7 +124,7 @@ def measure(path: Path, steps: int, width: int, depth: int) -> None:
     for (task, rate), text in zip(RATES.items(), (source, "".join(topics.values()).encode()), strict=True):
         models, found[task] = {}, {}
         for way in WAYS:
-            models[way], losses = train(start, way, text, rate, steps)
+            models[way], losses = train(start, way, text, rate, steps, batch)
             found[task][way] = [round(each, 5) for each in losses]
             print(f"{task:20}{way:28}{losses[-1]:.4f} {losses[-1] / found[task][BASELINE][-1] - 1:+.2%}", flush=True)
             path.write_text(json.dumps(found) + "\n")
@@ -146,10 +148,10 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("losses", type=Path, help="a JSON file; the runs are made if it does not exist")
     parser.add_argument("--plot", type=Path, help="a picture to write; needs matplotlib")
-    for option, default in {"steps": 2000, "width": 256, "depth": 4}.items():
+    for option, default in {"steps": 2000, "batch": 32, "width": 256, "depth": 4}.items():
         parser.add_argument(f"--{option}", type=int, default=default)
     given = parser.parse_args()
     if not given.losses.exists():
-        measure(given.losses, given.steps, given.width, given.depth)
+        measure(given.losses, given.steps, given.batch, given.width, given.depth)
     if given.plot:
         plot(given.losses, given.plot)
