@@ -78,7 +78,6 @@ workload workload_for(const graph& g, const pass& p) {
     load.instructions += instructions;
     load.costly = load.costly || instructions >= costly_instructions;
   }
-  load.dithers = dithers(g, p) && std::getenv("H17") != nullptr;
   load.tabulable = maps_16_bits(g, p);
   return load;
 }

@@ -22,8 +22,6 @@ inline std::optional<team_layout> in_blocks(const space& item, const team_worklo
   }
   geometry shape{};
   shape.team = block_elements / load.lane_elements;
-  if (std::getenv("H17R")) rounds = std::atoi(std::getenv("H17R"));
-  shape.down_first = std::getenv("H17P") != nullptr;
   shape.rounds = static_cast<u32>(rounds);
   return packed(shape, block_team_threads, across, {},
                 divide_up(across.size, rounds * (block_team_threads / shape.team)));

@@ -73,7 +73,6 @@ struct workload {
   int narrowest_input = 16;  ///< the smallest such power of two among the input arrays
   bool scattered = false;    ///< an output is an iterator, so a thread's neighbours should be other threads'
   bool costly = false;
-  bool dithers = false;  ///< arithmetic bounds it on the fastest cards, so a thread's set-up should serve more elements
   bool tabulable = false;
   int instructions = 100;  ///< that a tabulable functor takes for one element; a guess for all but the built-in ones
   bool reduces = false;
@@ -102,7 +101,7 @@ struct workload {
     // A reduction has no stores in flight, and a thread that is computing has no loads.
     const int wanted = row.bytes_in_flight * (reduces ? 4 : costly ? 2 : 1);
     // Two wide elements and a short store are too little work for a thread.
-    int vectors = dithers || (elements <= 2 && output_bytes != 0 && elements * output_bytes < vector_bytes) ? 2 : 1;
+    int vectors = elements <= 2 && output_bytes != 0 && elements * output_bytes < vector_bytes ? 2 : 1;
     while (vectors < 4 && vectors * bytes * row.threads_per_sm < wanted) vectors *= 2;
     return vectors;
   }

@@ -7,7 +7,6 @@
 // Of the geometry: `columns` counts the blocks, `rounds` a thread's share, and the strides lead from block to block.
 #pragma once
 
-#include "prefetch.hpp"
 #include "team.hpp"
 
 namespace eachwise::detail {
@@ -79,7 +78,6 @@ struct block_vector : team<Program> {
   block_operand* known;
   u64 first_block;  ///< of the tile
   u32 block = 0;    ///< in the tile
-  bool has_next = false;
 
   EACHWISE_DEVICE block_vector(const base& common, block_operand* known, u64 first_block)
       : base(common), known(known), first_block(first_block) {}
@@ -106,7 +104,6 @@ struct block_vector : team<Program> {
   EACHWISE_DEVICE block_input<T, lanes> array() const {
     const u64 at = element_address<T, K>();
     if (Surveys) return {};
-    if (has_next) prefetch_line(global_address(at) + block_team_threads * lanes * sizeof(T));
     return {registers<T, lanes>::template load<strided<T, lanes, K>::width>(global_address(at))};
   }
   template <class T, int K>
@@ -182,7 +179,6 @@ struct block_team : team<Program> {
     do {
       const u32 block = done + threadIdx.x / decltype(mine)::threads;
       mine.is_active = block < count;
-      mine.has_next = block + teams < count && this->shape.down_first;
       mine.block = block < count ? block : count - 1;
       Program::run(mine);
     } while ((done += teams) < count);
