@@ -27,7 +27,8 @@ void describe_blocks(const graph& g, const pass_plan& plan, team_workload& load)
     for (const bool is_output : {false, true}) {
       for (const connection& c : is_output ? p.outputs : p.inputs) {
         const i64 bytes = c.kind == port::index ? 1 : facts(g[c.node].type).bytes;
-        if (c.kind == port::array || c.kind == port::index) load.block_strides[c.slot] = {bytes, bytes * block_elements};
+        if (c.kind == port::array || c.kind == port::index)
+          load.block_strides[c.slot] = {bytes, bytes * block_elements};
         if (c.kind == port::cell && is_output) load.block_strides[c.slot] = {0, bytes};
       }
     }

@@ -172,7 +172,8 @@ class splitter {
     if (stored_in_[id] != not_stored) return connection{port::array, id, stored_in_[id]};
     if (n.code == op::array || n.code == op::cell)
       return connection{n.code == op::array ? port::array : port::cell, id, n.slot()};
-    if (level_[id] == level::item && (stage_[id] > 0 || in_prelude_[id]) && stage_[id] < own_stage) return connection{port::carried, id};
+    if (level_[id] == level::item && (stage_[id] > 0 || in_prelude_[id]) && stage_[id] < own_stage)
+      return connection{port::carried, id};
     if (is_reduction(n.code)) return connection{port::partials, id};
     return std::nullopt;
   }

@@ -75,7 +75,7 @@ struct record {
   bool of_shards = false;  ///< an item may be empty, whatever it reduces
   bool partial = false;    ///< the results are parts of reductions, and stay unrounded
   bool saturates = false;  ///< what is too large for float8_e4m3fn becomes its largest value, as in later PyTorch
-  bool is_rough = false;  ///< as in `graph`
+  bool is_rough = false;   ///< as in `graph`
 
   bool operator==(const record&) const = default;
 };

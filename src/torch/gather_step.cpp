@@ -144,6 +144,20 @@ py::object gather_step(const py::list& groups, const py::dict& state, const py::
   return py::make_tuple(columns, counts, py::tuple(positions), is_uniform);
 }
 
+/// Bytes that tell tensors from any with other shapes, dtypes, devices or contiguity. Raises if one is no tensor.
+py::bytes forms_of(const py::object& tensors) {
+  const py::object listed = own(PySequence_Fast(tensors.ptr(), "step: a group's params must be a list"));
+  c10::SmallVector<i64, 1024> words;
+  for (PyObject* each : entries_in(listed)) {
+    if (!is_tensor(each)) throw py::type_error("step: a parameter or its state is not a tensor");
+    const at::Tensor& tensor = THPVariable_Unpack(each);
+    words.push_back(static_cast<i64>(tensor.scalar_type()) | static_cast<i64>(tensor.device().type()) << 8 |
+                    (tensor.device().index() + 1) << 16 | i64{tensor.is_contiguous()} << 31 | tensor.dim() << 32);
+    words.append(tensor.sizes().begin(), tensor.sizes().end());
+  }
+  return {reinterpret_cast<const char*>(words.data()), words.size() * sizeof(i64)};
+}
+
 }  // namespace
 
 void define_gathering(py::module_& module) {
@@ -151,7 +165,7 @@ void define_gathering(py::module_& module) {
   gradients.def("__len__", [](const gradient_list& all) { return all.tensors.size(); });
   gradients.def("__iter__", [](const gradient_list& all) { return py::iter(tensors_object(all.tensors)); });
   gradient_list::type = reinterpret_cast<PyTypeObject*>(gradients.ptr());
-  module.def("gradients", gradients_of).def("gather_step", gather_step);
+  module.def("gradients", gradients_of).def("gather_step", gather_step).def("forms_of", forms_of);
 }
 
 }  // namespace eachwise::detail::binding

@@ -28,7 +28,9 @@ def by_the_manual(state, name):
     fraction, exponent = scales.frexp()
     eighths = 8 * exponent + (16 * fraction - 8).long() - codes % 256
     logarithmic = torch.ldexp((8 + eighths % 8).double() / 16, eighths // 8) * (scales != 0)
-    return torch.where(scales < 0, -scales * (codes.double() / 127) ** 3, logarithmic).view(state[f"{name}:codes"].shape)
+    return torch.where(scales < 0, -scales * (codes.double() / 127) ** 3, logarithmic).view(
+        state[f"{name}:codes"].shape
+    )
 
 
 def assert_moved_alike(found, expected, start, tolerance):

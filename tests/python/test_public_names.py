@@ -59,4 +59,7 @@ def test_the_keys_of_stats():
 @pytest.mark.parametrize("name", MODULES["optim"])
 def test_what_an_optimizer_adds_to_pytorch_s(name):
     added = set(dir(getattr(ew.optim, name))) - set(dir(torch.optim.Optimizer))
-    assert public(added) == "ema_parameters grad_norm initial_state load_master_parameters master_parameters rule use_ema".split()
+    assert (
+        public(added)
+        == "ema_parameters grad_norm initial_state load_master_parameters master_parameters rule use_ema".split()
+    )

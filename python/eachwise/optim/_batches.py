@@ -71,7 +71,9 @@ class Run:
         if self.firsts and other.firsts:
             self.firsts += other.firsts
 
-    def operands(self, names: tuple[str, ...], columns: Iterable[Any], counts: list[int], positions: Any) -> dict[str, Any]:
+    def operands(
+        self, names: tuple[str, ...], columns: Iterable[Any], counts: list[int], positions: Any
+    ) -> dict[str, Any]:
         """From what the binding gathered. A number is a tuple with one for each parameter where the groups differ."""
         operands = dict(zip(_operand_names(names), columns, strict=False))
         operands.update(self._numbers[0])
@@ -157,18 +159,18 @@ def _alike(run: Run, operands: dict[str, Any], kind: Kind) -> Iterator[Batch]:
 
 
 def _batches(run: Run, operands: dict[str, Any], is_uniform: bool, kind: Kind = Kind()) -> Iterable[Batch]:  # noqa: B008
-    return [Batch(run, operands, operands["param"][0].device, None, kind)] if is_uniform else _alike(run, operands, kind)
+    return (
+        [Batch(run, operands, operands["param"][0].device, None, kind)] if is_uniform else _alike(run, operands, kind)
+    )
 
 
 def _gather_by_kind(run: Run, moments: Moments, states: Any) -> list[Batch] | None:
     try:
-        kinds = [kinds_of(params, run.group, moments) for params in run.parameters]
-    except (AttributeError, TypeError):  # one is no tensor
+        kinds = kinds_of(run.parameters, run.group, moments)
+    except TypeError:
         return None
     batches: list[Batch] = []
-    # Coded ones go first: all later batches are checked before they run, which takes longer for those.
-    for kind in sorted(dict.fromkeys(itertools.chain(*kinds)), key=operator.itemgetter(0, 1), reverse=True):
-        taken = [list(map(kind.__eq__, each)) for each in kinds]
+    for kind, taken in kinds:
         groups = list(map(list, map(itertools.compress, run.parameters, taken)))
         firsts = run.firsts and list(itertools.accumulate(map(len, groups[:-1]), initial=0))
         names, alike = names_of(kind, moments, AVERAGE in run.state_names)

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
-from torch import Size, Tensor
+from torch import Tensor
 
-from .. import _compat
+from .. import _binding, _compat
 from .._distributed import dtensor_class
 from . import _pinned
 from ._codes import CODES, SCALES, scales_shape
@@ -17,8 +17,6 @@ from ._masters import HALVES, LOW_BITS, LOW_DTYPES
 from ._options import Group
 from ._slots import AVERAGE, STEP, Moments, blocks_of
 
-_FORM, _DTYPE = operator.attrgetter("shape", "dtype", "device"), operator.attrgetter("dtype")
-_PLACE = operator.attrgetter("shape", "device")
 _LONGEST_REGULAR_BLOCK = 4096
 
 
@@ -29,23 +27,34 @@ class Kind(NamedTuple):
     is_offloaded: bool = False
 
 
-@functools.lru_cache(maxsize=4096)
-def _kind(options: tuple[Any, ...], form: tuple[Size, torch.dtype, torch.device], is_dense: bool, spec: Any) -> Kind:
-    (is_coded, master_bits, offloaded_devices), (shape, dtype, device) = options, form
-    scales = blocks_of(shape, dtype, spec) if is_coded else None
+@functools.lru_cache(maxsize=256)
+def _known(*question: Any) -> list[Any]:
+    """Room for its answer. Asking each tensor for its shape in Python would take as long as the step on the GPU."""
+    return []
+
+
+def _kind(param: Tensor, spec: Any, is_coded: bool, master_bits: int | None, offloaded: Sequence[str]) -> Kind:
+    scales = blocks_of(param.shape, param.dtype, spec) if is_coded else None
     return Kind(
         scales is not None,
-        scales is not None and is_dense and shape.numel() <= _LONGEST_REGULAR_BLOCK * scales.numel(),
-        (dtype, LOW_DTYPES[master_bits]) if master_bits and dtype in HALVES else None,
-        device.type in offloaded_devices,
+        scales is not None and param.is_contiguous() and param.numel() <= _LONGEST_REGULAR_BLOCK * scales.numel(),
+        (param.dtype, LOW_DTYPES[master_bits]) if master_bits and param.dtype in HALVES else None,
+        param.device.type in offloaded,
     )
 
 
-def kinds_of(params: Sequence[Tensor], group: Group, moments: Moments) -> list[Kind]:
+def kinds_of(groups: list[Sequence[Tensor]], group: Group, moments: Moments) -> list[tuple[Kind, list[list[bool]]]]:
+    """Each kind, with the parameters of each group that are of it. Raises TypeError if one is no tensor."""
     is_coded = group["state_dtype"] is torch.int8 and any(each.may_be_coded for each in moments.values())
     options = is_coded, group.get("master_bits"), _pinned.DEVICES if group.get("offload") else ()
-    specs = _compat.specs_of(params) if dtensor_class() else itertools.repeat(None)
-    return list(map(_kind, itertools.repeat(options), map(_FORM, params), map(Tensor.is_contiguous, params), specs))
+    specs = [tuple(_compat.specs_of(params)) for params in groups] if dtensor_class() else ()
+    if not (known := _known(options, *map(_binding.load().forms_of, groups), *specs)):
+        kinds = [[_kind(*each, *options) for each in zip(p, _compat.specs_of(p), strict=True)] for p in groups]
+        # Coded ones go first: all later batches are checked before they run, which takes longer for those.
+        distinct = sorted(dict.fromkeys(itertools.chain(*kinds)), key=operator.itemgetter(0, 1), reverse=True)
+        known.append([(kind, [list(map(kind.__eq__, each)) for each in kinds]) for kind in distinct])
+    found: list[tuple[Kind, list[list[bool]]]] = known[0]
+    return found
 
 
 def names_of(kind: Kind, moments: Moments, has_average: bool) -> tuple[tuple[str, ...], int]:
@@ -56,26 +65,24 @@ def names_of(kind: Kind, moments: Moments, has_average: bool) -> tuple[tuple[str
     return (*names, *(name + SCALES for name in coded)), len(names)
 
 
-@functools.lru_cache(maxsize=4096)
-def _form_of_scales(place: tuple[Size, torch.device]) -> tuple[Any, ...]:
-    return scales_shape(place[0]), torch.float32, place[1]
+def _fits(kind: Kind, param: Tensor, name: str, value: Tensor) -> bool:
+    shape = scales_shape(param.shape) if name.endswith(SCALES) else param.shape
+    dtype = torch.int8 if name.endswith(CODES) else torch.float32 if name.endswith(SCALES) else value.dtype
+    dtype = kind.master[1] if kind.master and name == LOW_BITS else dtype
+    return (value.shape, value.dtype, value.device) == (shape, dtype, param.device)
 
 
 def as_operands(kind: Kind, params: Sequence[Tensor], state: dict[str, Any]) -> list[Any] | None:
-    """Takes a column for each name but the count. None if one does not fit in a way that the binding cannot tell."""
-    places = list(map(_PLACE, params)) if kind.is_coded or kind.is_offloaded else []
-    scales = list(map(_form_of_scales, places)) if kind.is_coded else []
-    columns = []
-    for name, column in state.items():
-        if name.endswith(SCALES):
-            if list(map(_FORM, column)) != scales:
-                return None
-        elif kind.is_offloaded:
-            column = tuple(map(_pinned.alias_of, column))
-            if any(each is None for each in column) or list(map(_PLACE, column)) != places:
-                return None
-        dtype = torch.int8 if name.endswith(CODES) else kind.master[1] if kind.master and name == LOW_BITS else None
-        if dtype is not None and set(map(_DTYPE, column)) != {dtype}:
-            return None
-        columns.append(column)
-    return columns
+    """Takes a column for each name but the count. None if one does not fit its slot."""
+    if kind.is_offloaded:
+        state = {
+            name: each if name.endswith(SCALES) else tuple(map(_pinned.alias_of, each)) for name, each in state.items()
+        }
+    try:
+        known = _known(kind, *state, *map(_binding.load().forms_of, (params, *state.values())))
+    except TypeError:  # one has no alias
+        return None
+    if not known:
+        items = ((name, *each) for name, column in state.items() for each in zip(params, column, strict=True))
+        known.append(all(_fits(kind, param, name, value) for name, param, value in items))
+    return list(state.values()) if known[0] else None

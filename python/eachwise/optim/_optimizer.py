@@ -165,7 +165,7 @@ class Optimizer(torch.optim.Optimizer):
 
     @torch.no_grad()
     def load_master_parameters(self, values: Iterable[Tensor]) -> None:
-        """Sets the parameters from a wider copy of each, on any device, and keeps the low bits that there is room for."""
+        """Sets the parameters from a wider copy of each, on any device, with as many low bits as they keep."""
         params, values = self._parameters(), list(values)
         if len(values) != len(params):
             raise ValueError(f"values has {len(values)} tensors, but the optimizer has {len(params)} parameters")
@@ -222,7 +222,7 @@ class Optimizer(torch.optim.Optimizer):
             )
 
     def state_dict(self) -> StateDict:
-        """As torch.optim's. It holds the state's own tensors, and no copies. It waits for the GPU if those are offloaded."""
+        """As torch.optim's. It holds the state's own tensors, and waits for the GPU if those are offloaded."""
         if _compat.distributed_load() is None:
             self._warn_if_averaged()
             if _compat.is_distributed_save():  # which loads only the entries that it finds here

@@ -188,8 +188,8 @@ def decoded(parameter: Tensor, codes: Tensor, scales: Tensor, slot: Slot) -> Ten
     """Beside the codes if they are whole and the parameter is not, since its shards may cut their blocks."""
     is_whole = is_dtensor(parameter) and not is_dtensor(codes)
     values = torch.empty_like(codes, dtype=slot.dtype) if is_whole else _empty(parameter, slot)
-    for target, *given in _pieces(values, codes, scales):
-        target.copy_(_codes.decode(*(each.to(target.device) for each in given)))
+    for target, some_codes, some_scales in _pieces(values, codes, scales):
+        target.copy_(_codes.decode(some_codes.to(target.device), some_scales.to(target.device)))
     return copy_like(parameter, values, slot) if is_whole else values
 
 

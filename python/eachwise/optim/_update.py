@@ -51,7 +51,9 @@ class Traceable(NamedTuple):
 _MARKED: dict[Any, Traceable] = {}
 
 
-def traced_once(numbers: str, switches: str = "", squares: str = "") -> Callable[[Callable[..., None]], Callable[..., None]]:
+def traced_once(
+    numbers: str, switches: str = "", squares: str = ""
+) -> Callable[[Callable[..., None]], Callable[..., None]]:
     """For a rule that reads only these options, and nothing of `self`. `maximize` is applied for it."""
     reads = Reads(tuple(numbers.split()), ("maximize", *switches.split()))
 

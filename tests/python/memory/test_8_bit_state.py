@@ -52,7 +52,8 @@ def test_a_user_s_rule_gets_the_code_that_suits_each_block(device):
     train(opt, range(6))
     train(OwnAdam(others), range(6))
     assert_moved_alike(params, others, start, 0.04)
-    assert (opt.state[params[0]]["mean:scales"] < 0).all() and (opt.state[params[0]]["square:scales"] > 0).all()
+    assert (opt.state[params[0]]["mean:scales"] < 0).all()
+    assert (opt.state[params[0]]["square:scales"] > 0).all()
 
 
 @pytest.mark.parametrize("layout", ["dense", "channels_last", "transposed", "odd_offset"])
@@ -74,9 +75,12 @@ def test_the_codes_are_those_of_the_manual(layout, device):
     largest = grad.abs().amax(1, keepdim=True) / 2
     torch.testing.assert_close(mean.abs().amax(1, keepdim=True), largest, rtol=1e-6, atol=0)
     found, wanted = (each.sign() * (each.abs() / largest) ** (1 / 3) * 127 for each in (mean, grad / 2))
-    assert (found - wanted).abs().max() < 1.001 and abs((found - wanted).mean()) < 0.02
+    assert (found - wanted).abs().max() < 1.001
+    assert abs((found - wanted).mean()) < 0.02
     ratio = (square / (grad**2 / 4))[grad**2 / 4 > largest**2 * 2.0**-30]
-    assert 8 / 9 <= ratio.min() and ratio.max() <= 9 / 8 and abs(ratio.mean() - 1) < 0.002
+    assert ratio.min() >= 8 / 9
+    assert ratio.max() <= 9 / 8
+    assert abs(ratio.mean() - 1) < 0.002
     assert (square > 0).all()
 
 
@@ -184,3 +188,12 @@ def test_dense_blocks_have_a_kernel_of_their_own(kind, dtype, arch):
     ((*_, ((_, _, (kernel,), source), _)),), _ = _binding.load().explain(opt.step)
     assert "block_team" in kernel
     assert _binding.load().compile(source, kernel, arch, False).startswith(b"\x7fELF")
+
+
+def test_the_first_fsdp_is_refused():
+    """Its checkpoints take each tensor of state for a shard of the flat parameter."""
+    params = parameters("cpu", shapes=[(8192,)])
+    start, params[0]._is_flat_param = cloned(params), True
+    with pytest.raises(RuntimeError, match=r"state_dtype=torch\.int8 cannot be used with FullyShardedDataParallel"):
+        train(ew.optim.AdamW(params, **INT8), [0])
+    assert_identical(cloned(params), start)

@@ -113,7 +113,9 @@ def restore(model, opt, state, **options):
 def a_distributed_checkpoint_goes_to_any_number_of_ranks(world):
     import torch.distributed.checkpoint as dcp
 
-    halves = world.tensor.init_device_mesh(world.device, (-(-world.ranks // 2), min(world.ranks, 2)), mesh_dim_names=("a", "b"))["b"]
+    halves = world.tensor.init_device_mesh(
+        world.device, (-(-world.ranks // 2), min(world.ranks, 2)), mesh_dim_names=("a", "b")
+    )["b"]
     for case, (first, flat, others) in enumerate(
         [(world.line, False, [world.line, halves, None]), (halves, True, [halves, world.line])]
     ):

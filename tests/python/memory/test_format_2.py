@@ -53,7 +53,8 @@ def test_it_stays_small_and_is_written_in_place(device):
 def test_a_group_without_these_options_stays_in_format_1():
     opt = ew.optim.AdamW(parameters("cpu"), master_bits=None, offload=False)
     (group,) = opt.state_dict()["param_groups"]
-    assert group["eachwise_format"] == 1 and group.keys().isdisjoint({"master_bits", "offload"})
+    assert group["eachwise_format"] == 1
+    assert group.keys().isdisjoint({"master_bits", "offload"})
 
 
 @pytest.mark.parametrize("kind", [torch.optim.AdamW, ew.optim.AdamW])

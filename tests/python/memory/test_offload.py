@@ -79,7 +79,9 @@ def test_it_changes_no_bit_and_pins_what_it_uses(kind, dtype, options, device, p
     assert counted.fallbacks == {}
     train(plain, range(3))
     assert_same(opt, plain)
-    moved = [each for state in opt.state.values() for name, each in state.items() if not name.endswith(("step", "scales"))]
+    moved = [
+        each for state in opt.state.values() for name, each in state.items() if not name.endswith(("step", "scales"))
+    ]
     assert pinned == {each.data_ptr(): each.nbytes for each in moved if each.numel()}
     assert all(each.is_cpu and (device == "cpu" or each.is_pinned() or not each.numel()) for each in moved)
 
@@ -94,7 +96,8 @@ def test_checkpoints_copies_and_switches(device, pinned):
     loaded, kept = (ew.optim.AdamW(copies(opt.param_groups[0]["params"]), offload=each) for each in (True, False))
     for each in (loaded, kept):
         each.load_state_dict(opt.state_dict())
-    assert len(pinned) == 2 * len(addresses) and not kept.param_groups[0]["offload"]
+    assert len(pinned) == 2 * len(addresses)
+    assert not kept.param_groups[0]["offload"]
     copied = copy.deepcopy(opt)
     plain.param_groups[0]["offload"] = True
     for each in (opt, plain, loaded, kept, copied):

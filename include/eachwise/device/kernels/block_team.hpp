@@ -134,8 +134,7 @@ struct block_vector : team<Program> {
     registers<T, 1> one{};
     one.set(0, result.value);
     __syncwarp();  // the others have read what it held
-    if (this->is_active && threadIdx.x % threads == 0)
-      one.template store<element_access<T>>(global_address(at));
+    if (this->is_active && threadIdx.x % threads == 0) one.template store<element_access<T>>(global_address(at));
   }
 
   template <int Batch, class F, class Inputs, class Kept, class Fresh, class Passing, class... Out>
