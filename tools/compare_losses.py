@@ -142,7 +142,7 @@ def plot(path: Path, picture: Path) -> None:
             steps = [found["steps"] * (point + 1) // len(losses) for point in range(len(losses))]
             axes.plot(steps, losses, label=way, **({"color": "black", "linewidth": 3} if way == BASELINE else {}))
         axes.set(title=task.capitalize(), xlabel="step", ylabel="held-out loss")
-    axes.legend()
+    figure.axes[0].legend()
     figure.savefig(picture, dpi=110)
 
 

@@ -49,7 +49,9 @@ def kinds_of(groups: list[Sequence[Tensor]], group: Group, moments: Moments) -> 
     options = is_coded, group.get("master_bits"), _pinned.DEVICES if group.get("offload") else ()
     specs = [tuple(_compat.specs_of(params)) for params in groups] if dtensor_class() else ()
     if not (known := _known(options, *map(_binding.load().forms_of, groups), *specs)):
-        kinds = [[_kind(*each, *options) for each in zip(p, _compat.specs_of(p), strict=True)] for p in groups]
+        kinds = [
+            [_kind(param, spec, *options) for param, spec in zip(p, _compat.specs_of(p), strict=True)] for p in groups
+        ]
         # Coded ones go first: all later batches are checked before they run, which takes longer for those.
         distinct = sorted(dict.fromkeys(itertools.chain(*kinds)), key=operator.itemgetter(0, 1), reverse=True)
         known.append([(kind, [list(map(kind.__eq__, each)) for each in kinds]) for kind in distinct])
