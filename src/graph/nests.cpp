@@ -194,6 +194,11 @@ class nest_cutter {
     return d.rows == rows && d.row_of == row_of && d.reductions.size() < most_reductions;
   }
 
+  /// Some have several elements, and none is empty, whose cell would not exist.
+  static bool has_long_rows(const draft& d) {
+    return d.rows != d.elements && std::ranges::equal(d.rows, d.elements, std::less_equal{});
+  }
+
   [[nodiscard]] bool is_updated(u32 buffer) const {
     const auto stores_it = [&](const task& t) { return t.does == task::store && t.buffer == buffer; };
     return buffer < tasks_.made.inputs && std::ranges::any_of(tasks_.all, stores_it);
@@ -227,7 +232,7 @@ class nest_cutter {
       }
       const u32 buffer = tasks_.buffer_of(t, id).value_or(no_buffer);
       fits = fits && !(by_row && buffer == no_buffer);
-      const bool is_row_cell = how == joining::with_row_cells && by_form == d.row_of && d.rows != d.elements &&
+      const bool is_row_cell = how == joining::with_row_cells && by_form == d.row_of && has_long_rows(d) &&
                                is_updated(buffer) && !tasks_.buffers[buffer].is_single;
       d.reads_reductions |= is_row_cell;
       const op level = buffer == no_buffer                                                          ? op::index
