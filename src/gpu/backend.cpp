@@ -78,7 +78,8 @@ class on_gpu final : public backend {
     for (std::size_t team = 0; team < planned.kernels.size(); ++team) {
       for (const launch& shape : planned.kernels[team].all()) {
         launch_on(where.device, where.stream, kernel_for(passes_.size() + team, arch, shape, &ports),
-                  {shape.table->tiles, shape.threads, 0, shape.dependent}, shape.table, &started);
+                  {shape.table->tiles, shape.threads, planned.shared_bytes(team), shape.dependent}, shape.table,
+                  &started);
         ++started;
       }
     }

@@ -232,8 +232,8 @@ std::string nest_source(const graph& g, const pass_plan& plan, const nest_ports&
                           : "";
   return concat(text, "struct ", identifier(label), " : row_program<", load.lane_elements, ", ", load.vectors, ", ",
                 load.element_bytes.size(), ", ", load.anchor, ", ", std::max(load.element_bytes[load.anchor], 1U),
-                load.reduces ? ", true" : ", false", "> {\n", block_sizes,
-                "  template <class Team>\n  EACHWISE_DEVICE static void run(Team& team) {\n",
+                load.reduces ? ", true" : ", false", load.stashed_bytes != 0 ? ", true" : ", false", "> {\n",
+                block_sizes, "  template <class Team>\n  EACHWISE_DEVICE static void run(Team& team) {\n",
                 nest_writer(g, plan, ports).body(), "  }\n};\n\nusing generated_program = ", identifier(label),
                 ";\n\n}  // namespace eachwise::detail\n");
 }

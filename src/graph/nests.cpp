@@ -146,12 +146,17 @@ class nest_cutter {
       if (!earlier.is_done && !d.has(other) && earlier.write < t.write && earlier.buffer == t.buffer) return false;
     }
     bool is_ready = true;
+    bool reads_memory = false;
     tasks_.for_each_read(t, [&](node_id id, const view_path& /*path*/) {
       is_ready = is_ready && (d.reductions.contains(id) || tasks_.is_ready(t, id));
+      reads_memory = reads_memory || g_[id].code == op::array;
     });
     std::vector<i64> counts(forms_);
     for (std::size_t form = 0; form < forms_; ++form) counts[form] = tasks_.count(t, form);
-    for (const joining how : {joining::by_row, joining::with_row_cells, joining::by_element}) {
+    // Where rows have one element, either level will do. The one that goes first is most likely that of other shapes.
+    std::array ways{joining::by_row, joining::with_row_cells, joining::by_element};
+    if (reads_memory && d.rows == d.elements) std::ranges::rotate(ways, ways.begin() + 1);
+    for (const joining how : ways) {
       const bool by_row = how == joining::by_row;
       if (how == joining::with_row_cells && !updates_inputs_) continue;
       if (!is_ready || (by_row ? t.does != task::store || counts != d.rows : !d.tasks.empty() && counts != d.elements))

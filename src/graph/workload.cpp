@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <eachwise/device/math/graph_functions.hpp>
 #include <eachwise/device/operands/functor.hpp>
+#include <set>
 
 #include "passes.hpp"
 
@@ -90,6 +91,7 @@ nest_ports ports_of(const graph& g, const pass_plan& plan, std::size_t strided) 
   u32 narrowest = 16;
   int instructions = 0;
   bool has_anchor = false;
+  std::set<node_id> held_arrays;
   for (const pass& p : plan.passes) {
     instructions += p.load.instructions;
     for (const bool is_output : {true, false}) {
@@ -100,6 +102,8 @@ nest_ports ports_of(const graph& g, const pass_plan& plan, std::size_t strided) 
         const u32 bytes = load.element_bytes[c.slot] = facts(g[c.node].type).bytes;
         if (is_output ? widest[1] == 0 : !has_anchor) load.anchor = static_cast<int>(c.slot);
         has_anchor = true;
+        if (!is_output && c.slot < 32) load.inputs |= 1U << c.slot;
+        if (!is_output && neighbour_reads(plan, &p - plan.passes.data(), 1, c.node)) held_arrays.insert(c.node);
         widest[is_output] = std::max(widest[is_output], bytes);
         narrowest = std::min(narrowest, bytes);
       }
@@ -114,13 +118,16 @@ nest_ports ports_of(const graph& g, const pass_plan& plan, std::size_t strided) 
   u32 most_held = 0;
   for (std::size_t index = 0; index < plan.passes.size(); ++index)
     most_held = std::max(most_held, words_of(g, plan, index, load, true));
-  load.vectors = 4;
+  if (held_arrays.size() == 1) load.stashed_bytes = 4 * most_held;
+  // Each reduction costs a thread about as much as two vectors do.
+  load.vectors = most_held != 0 && most_held <= 4 && ports.reductions.size() >= 2 ? 8 : 4;
   while (load.vectors > 1 && (load.vectors * most_held > input_words || load.vectors * instructions > 400))
     load.vectors /= 2;
   for (std::size_t index = 0; index < plan.passes.size(); ++index) {
     const u32 held = load.vectors * words_of(g, plan, index, load, true);
     int batch = load.vectors;
-    while (batch > 1 && held + batch * words_of(g, plan, index, load, false) > input_words) batch /= 2;
+    while (batch > 1 && held + batch * words_of(g, plan, index, load, false) > std::max(input_words, 6U * load.vectors))
+      batch /= 2;
     ports.batches.push_back(batch);
   }
   // Where nothing stays in registers, a loop over the batches does the same with less code.

@@ -61,6 +61,7 @@ def past_each_limit(device):
         "tensors": lambda: bump([x], *x.expand(64).unbind()),
         "results": lambda: ew.fuse(lambda x: (x.add_(1),) * 33)([x]),
         "operations": lambda: ew.fuse(endless)([x]),
+        "views": lambda: ew.fuse(lambda x: x.add_(1).expand(10**9).unbind()[0])([x]),
         "enabled": lambda: torch._foreach_add_(items["list"](), 1),
         "endless numbers": lambda: ew.foreach.add_([x], itertools.count()),
     }
@@ -81,7 +82,7 @@ def past_each_limit(device):
     return errors, seconds, [x.item(), x.grad.item()]
 
 
-LIMITS = {"lists": 32, "very many lists": 32, "tensors": 64, "results": 32, "operations": 10_000}
+LIMITS = {"lists": 32, "very many lists": 32, "tensors": 64, "results": 32, "operations": 10_000, "views": 256}
 
 
 def test_each_limit_is_refused_under_a_cap(device):

@@ -16,7 +16,9 @@ struct team_workload {
   int vectors = 1;
   int anchor = 0;
   bool reduces = false;
-  bool updates_scales = false;                     ///< it reads and stores a cell of each row
+  u32 inputs = 0;               ///< a bit for each of the first operands that is an array and is read
+  u32 stashed_bytes = 0;        ///< of a vector, if just one array is held from pass to pass
+  bool updates_scales = false;  ///< it reads and stores a cell of each row
   std::vector<std::pair<i64, i64>> block_strides;  ///< by operand, within and across the blocks of `block_team`
 };
 
@@ -65,6 +67,8 @@ class rows {
     shape_.is_plain = columns_.size % load.lane_elements == 0;
     for (std::size_t k = 0; k < addresses.size(); ++k) {
       for (const axis& each : axes_) addresses[k] |= each.strides[k];
+      const bool is_own = axes_.empty() || axes_[0].strides[k] != 0;
+      if (k < 32 && is_own && is_contiguous(k)) shape_.streams |= load.inputs & 1U << k;
       const bool repeats = columns_.strides[k] == 0;
       if (load.element_bytes[k] != 0 && !repeats) shape_.is_plain &= is_contiguous(k) && is_aligned(k, addresses[k]);
     }
@@ -75,9 +79,13 @@ class rows {
   }
 
   [[nodiscard]] u32 team() const { return shape_.team; }
+  [[nodiscard]] bool would_stash() const { return load_.stashed_bytes != 0 && shape_.is_plain && shape_.rounds > 1; }
 
-  [[nodiscard]] team_layout in_blocks_of(u32 threads) const {
+  [[nodiscard]] team_layout in_blocks_of(u32 threads, bool stashes) const {
     geometry shape = shape_;
+    if (stashes)
+      shape.stashed_rounds =
+          static_cast<u8>(std::min(shape.rounds, stash_bytes / (threads * load_.vectors * load_.stashed_bytes)));
     const u64 chunks = load_.reduces ? 1 : divide_up(vectors_, u64{shape.rounds} * load_.vectors * shape.team);
     u64 count = 1;
     for (const axis& each : axes_) count *= each.size;
@@ -97,8 +105,10 @@ class rows {
 
   /// The team follows from the row's length alone, so a row's bits do not depend on the others.
   void fit_whole_rows() {
-    const u64 wanted = std::max<u64>(for_edges(), divide_up(vectors_, load_.vectors));
-    shape_.rounds = static_cast<u32>(divide_up(wanted, most_team_threads));
+    // A short row's team would read too little of a cache line at once.
+    const u64 a_thread = vectors_ <= 32 ? std::min(load_.vectors, 4) : load_.vectors;
+    const u64 wanted = std::max<u64>(for_edges(), divide_up(vectors_, a_thread));
+    shape_.rounds = static_cast<u32>(divide_up(wanted, most_team_threads(load_.vectors)));
     const u64 threads = divide_up(wanted, shape_.rounds);
     shape_.team = static_cast<u32>(threads <= 32 ? std::bit_ceil(threads) : round_up(threads, 32));
   }

@@ -67,11 +67,14 @@ class team_schedule {
         widest = std::max(widest, team_items.back().second->team());
       }
     }
-    const u32 block = !load.reduces ? split_threads
-                      : widest > 32 ? widest * static_cast<u32>(divide_up(128, widest))
-                                    : 128;
+    const u32 block = load.reduces && widest > 32 ? widest * static_cast<u32>(divide_up(128, widest)) : 128;
+    // A stash leaves room for one block on a multiprocessor, which short rows would not fill.
+    if (!in_teams.empty() && gpu.shared_bytes > int{stash_bytes} + 4096 &&
+        std::ranges::all_of(in_teams, [](const auto& each) { return each.second.would_stash(); })) {
+      shared_bytes_ = stash_bytes;
+    }
     std::map<const teams::rows*, team_layout> in_blocks;
-    for (const auto& [key, rows] : in_teams) in_blocks.emplace(&rows, rows.in_blocks_of(block));
+    for (const auto& [key, rows] : in_teams) in_blocks.emplace(&rows, rows.in_blocks_of(block, shared_bytes_ != 0));
     for (const auto& [item, rows] : team_items) by_kernel[0].push_back({item, &in_blocks.at(rows), 0});
     for (std::size_t k = 0; k < kernels.size(); ++k)
       write(kernels[k], items.work, by_kernel[k], k == 0 ? block : k == 3 ? block_team_threads : split_threads);
@@ -79,6 +82,9 @@ class team_schedule {
 
   /// That each reduction needs room for.
   [[nodiscard]] u64 partials() const { return partials_; }
+
+  /// For each block of a kernel.
+  [[nodiscard]] u32 shared_bytes(std::size_t kernel) const { return kernel == 0 ? shared_bytes_ : 0; }
 
   std::array<kept_launches, std::size(team_names)> kernels;
 
@@ -126,6 +132,7 @@ class team_schedule {
                     layout->words.size() * sizeof(u64));
       const u32 wave = gpu_.multiprocessors * row_for(gpu_.arch).threads_per_sm / threads;
       table.first_releasing_tile = table.tiles > wave ? table.tiles - wave : 0;
+      table.prefetching_tiles = gpu_.arch >= 90 ? wave / 4 : 0;
       if (table.tiles != 0) to.start({{}, size_class, &table, {}, threads / 32, threads, gpu_.arch >= 90, 1, first});
       first += count;
     }
@@ -134,6 +141,7 @@ class team_schedule {
   card gpu_;
   table_format format_;
   u64 partials_ = 0;
+  u32 shared_bytes_ = 0;
 };
 
 }  // namespace eachwise::detail

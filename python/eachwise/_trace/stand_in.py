@@ -145,7 +145,7 @@ class StandIn(Tensor, metaclass=_StandInType):
     def _shapes(self) -> list[torch.Size]:
         return self._trace.facts.shapes(self._variable)
 
-    def size(self, dim: int | None = None) -> Any:  # type: ignore[override]
+    def size(self, dim: int | None = None) -> Any:
         trace, shapes = self._trace, self._shapes()
         trace.gave_shape = True
         if not trace.ragged and shapes.count(shapes[0]) != len(shapes):
@@ -162,7 +162,7 @@ class StandIn(Tensor, metaclass=_StandInType):
         copy = self._call(Tensor.clone, (self,))
         return copy if memory_format is torch.preserve_format else copy.contiguous(memory_format)
 
-    def is_contiguous(self, **kwargs: Any) -> Any:
+    def is_contiguous(self, **kwargs: Any) -> Any:  # type: ignore[override]
         if not (tensors := self._own_tensors()):
             refuse("`is_contiguous` of an intermediate result", "call `contiguous`, which costs nothing here")
         return agreed([each.is_contiguous(**kwargs) for each in tensors])

@@ -19,7 +19,7 @@ def test_explain_describes_the_call_and_does_nothing(device):
         ([torch.bfloat16] * 2, 1, 6),
     ]
     assert (plan.launches, plan.bytes, plan.fallbacks) == (2, 3 * (40 + 12), {2: "conjugate"})
-    assert "eachwise::fma" in repr(plan)
+    assert "graph_functions::fma" in repr(plan)
     assert (counted.launches, counted.compiles, counted.calls, counted.fallbacks) == (0, 0, 0, {})
     assert_same(cloned(xs), before)
 

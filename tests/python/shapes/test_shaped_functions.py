@@ -57,6 +57,13 @@ def test_rows_that_do_not_fit_in_registers(name, shape, device):
     check(ROWS[name], xs, last(xs))
 
 
+@pytest.mark.parametrize("name", ["rms_norm", "layer_norm", "written_and_normalized", "log_softmax"])
+@pytest.mark.parametrize("dtype", DTYPES, ids=name_of)
+def test_rows_that_wait_in_shared_memory(name, dtype, gpu):
+    xs = matrices(dtype, gpu, [(128, 40_000), (129, 140_008)])
+    check(ROWS[name], xs, last(xs))
+
+
 COLUMNS = {
     "sums": lambda x: (x.sum(0), x.mean(0, keepdim=True), x.amin(0), x.norm(dim=0)),
     "centred": lambda x: (x - x.mean(0)) / (x.std(0, correction=0) + 1),
@@ -149,7 +156,7 @@ def test_asking_for_shapes_keeps_one_launch(function, device):
 
 def test_new_shapes_compile_nothing(gpu):
     fused = [ew.fuse(ROWS[name]) for name in ("bias_gelu", "rms_norm", "statistics")]
-    for turn, shape in enumerate([(4, 8), (1000, 768), (3, 5, 16385), (1, 1), (77,), (2, 3, 4, 5, 6)]):
+    for turn, shape in enumerate([(4, 8), (1000, 768), (3, 5, 16385), (1, 1), (9, 1), (2, 3, 4, 5, 6)]):
         with counting() as counted:
             for function in fused:
                 function(make(shape, device=gpu), make(shape[-1:], device=gpu))

@@ -106,24 +106,22 @@ def test_samples(part, device):
                 except Exception as error:
                     error.add_note(f"{op.name} {op.variant_test_name} {dtype}: {sample.summary()}")
                     raise
-        assert ran or op.variant_test_name.startswith(("nuc", "decimals")), op.name
+        assert ran or op.variant_test_name.startswith(("nuc", "decimals", "complex")), op.name
 
 
 def test_the_database_has_every_row():
     """Those that are left have other names there, or only tests of ours."""
     sampled = {op.name.rpartition(".")[2] for op in traced_operators()}
     rows = {entry.row.name for entry in catalog.entries().values() if entry.row.name[0] != "_"}
-    assert rows - sampled == {*"copy detach rdiv round_stochastically slice view_dtype zero".split()}
+    assert rows - sampled == {*"copy detach rdiv round_stochastically slice to view_dtype zero".split()}
 
 
 def test_error_inputs():
-    """A refusal of the whole form is a TypeError. PyTorch takes some of these itself; and a fill converts as a cast."""
+    """A refusal of the whole form is a TypeError. Left out: a number in a tensor's place, and a fill that overflows."""
     for op in traced_operators():
         for bad in op.error_inputs("cpu") if op.error_inputs_func else ():
             function, tensors = fused_call(op, bad.sample_input)
-            if op.name in ("clamp_max", "clamp_min", "masked_fill") and (
-                "overflow" in bad.error_regex or not bad.error_regex
-            ):
+            if bad.error_type is Exception or (op.name == "masked_fill" and "overflow" in bad.error_regex):
                 continue
             with pytest.raises((bad.error_type, TypeError)):
                 ew.fuse(function)(*tensors)

@@ -41,10 +41,12 @@ struct geometry {
   u64 rows;
   u64 results;
   i64 columns;
+  u32 streams;  ///< a bit for each of the first operands that no other row reads, and so is worth a prefetch
   u32 rounds;
-  u32 team;        ///< the threads that lie side by side
-  u32 team_magic;  ///< a thread's team is its index times this, over 2^20
-  u32 teams;       ///< in a block
+  u32 team;           ///< the threads that lie side by side
+  u32 team_magic;     ///< a thread's team is its index times this, over 2^20
+  u32 teams;          ///< in a block
+  u8 stashed_rounds;  ///< the first so many wait in shared memory for later passes
   u8 axes;
   u8 reduced_axes;  ///< the first so many
   bool is_plain;    ///< rows are whole vectors, and each operand is aligned and contiguous along them, or repeats
@@ -82,9 +84,14 @@ struct geometry_link {
   EACHWISE_FN u64 partials_before() const { return bits >> 16; }
 };
 
-/// The block of the kernels that split a reduction, and the largest of the one that does not.
+/// The block of the kernels that split a reduction.
 inline constexpr u32 split_threads = 256;
-inline constexpr u32 most_team_threads = 1024;
+
+/// Of a team whose threads hold so many vectors each. With fewer threads, each has more registers.
+EACHWISE_FN constexpr u32 most_team_threads(int vectors) { return vectors > 4 ? 512 : 1024; }
+
+/// The shared memory for a row that is too long for the registers.
+inline constexpr u32 stash_bytes = 192 << 10;
 
 /// Of block_team.hpp.
 inline constexpr int block_elements = 64;

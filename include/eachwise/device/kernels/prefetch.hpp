@@ -6,12 +6,6 @@
 
 namespace eachwise::detail {
 
-EACHWISE_DEVICE void prefetch_line([[maybe_unused]] const void* address) {
-#if EACHWISE_ARCH
-  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
-#endif
-}
-
 /// N elements from i on, where the lanes of a warp ask for consecutive runs. Only arrays have any to fetch.
 template <int N, class Source>
 EACHWISE_DEVICE void prefetch_run(const Source& source, i64 i) {

@@ -50,7 +50,7 @@ template <class Program>
 struct row_team : team<Program> {
   using base = team<Program>;
   using base::is_active, base::shape;
-  static constexpr u32 most_threads = Program::reduces ? most_team_threads : split_threads;
+  static constexpr u32 most_threads = Program::reduces ? most_team_threads(Program::vectors) : split_threads;
 
   u32 position;  ///< of the team in its block
   int rank;
@@ -66,6 +66,11 @@ struct row_team : team<Program> {
     const bool down_first = !Program::reduces && shape.down_first;
     shape.add_offsets(this->offsets, down_first ? minor : major, 0, shape.axes);
     if (!Program::reduces) before = (down_first ? major : minor) * (shape.rounds * Program::vectors * shape.team);
+  }
+
+  /// Asks the cache for the thread's first vectors, which takes no register.
+  EACHWISE_DEVICE void announce() const {
+    if (is_active) announce(indices_below<(Program::operands < 32 ? Program::operands : 32)>{});
   }
 
   EACHWISE_DEVICE void run() {
@@ -89,9 +94,22 @@ struct row_team : team<Program> {
     this->first = head + static_cast<i64>(before + rank) * base::lanes;
     return is_active ? static_cast<int>(rest < 1 << 30 ? rest : 1 << 30) - rank : 0;
   }
+
+ private:
+  template <int... K>
+  EACHWISE_DEVICE void announce(indices<K...> /*k*/) const {
+    const auto of_operand = [&](int k, u64 row) {
+      auto column = static_cast<i64>(before + rank) * base::lanes;
+#pragma unroll 1
+      for (int v = 0; v < Program::vectors && column < shape.columns; ++v, column += shape.team * base::lanes)
+        prefetch_line(global_address(row + column * shape.stride(k)));
+    };
+    (((shape.streams >> K & 1) != 0 ? of_operand(K, this->template source<u64, K>() + this->offsets[K]) : void()), ...);
+  }
 };
 
-/// A row that takes one round stays in registers through all passes; a longer one is read again.
+/// A row that takes one round stays in registers through all passes; of a longer one, shared memory takes what it
+/// can, and the rest is read again.
 template <class Program>
 struct plain_rows : row_team<Program> {
   using base = row_team<Program>;
@@ -109,9 +127,12 @@ struct plain_rows : row_team<Program> {
     const auto step = static_cast<int>(shape.team);
 #pragma unroll 1
     for (u32 turn = 0; turn < shape.rounds; ++turn) {
-      const stretch<lanes> here{static_cast<int>(goes_back ? shape.rounds - 1 - turn : turn) * vectors * step, step,
-                                end};
-      if (turn != 0) {
+      const u32 round = goes_back ? shape.rounds - 1 - turn : turn;
+      const stretch<lanes> here{static_cast<int>(round) * vectors * step, step, end};
+      const bool is_stashed = Program::stashes && round < shape.stashed_rounds;
+      if (turn != 0 && is_stashed) {
+        kept([&](auto&... in) { (in.template stash<false>(round), ...); });
+      } else if (turn != 0) {
         start_loads<vectors>(kept, here, 0);
         finish_loads<vectors>(kept, here, 0);
       }
@@ -123,6 +144,7 @@ struct plain_rows : row_team<Program> {
         if (v % Batch == 0) finish_loads<Batch>(passing, here, v);
         if (here.has(v)) run_vector(f, here, v, inputs, indices_below<sizeof...(Out)>{}, out...);
       }
+      if (is_stashed) fresh([&](auto&... in) { (in.template stash<true>(round), ...); });
     }
     goes_back = !goes_back;
   }
@@ -149,19 +171,12 @@ struct any_rows : row_team<Program> {
   }
 
   template <int Batch, class F, class Inputs, class Kept, class Fresh, class Passing, class... Out>
-  EACHWISE_DEVICE void sweep(F f, const Inputs& inputs, const Kept& /*kept*/, const Fresh& fresh,
-                             const Passing& passing, Out&... out) {
+  EACHWISE_DEVICE void sweep(F f, const Inputs& inputs, const Kept& /*kept*/, const Fresh& /*fresh*/,
+                             const Passing& /*passing*/, Out&... out) {
     constexpr indices_below<sizeof...(Out)> outputs;
-    constexpr int ahead = 4;
     const auto step = static_cast<int>(shape.team);
     const auto reach = static_cast<int>(shape.rounds) * vectors * step;
     const int stop = end < reach ? end : reach;
-    const auto announce = [&](int index) {
-      const auto each = [&](auto&... in) { (in.announce({index, false}), ...); };
-      if (index < stop) fresh(each), passing(each);
-    };
-    EACHWISE_UNROLL
-    for (int v = 0; v < ahead; ++v) announce(v * step);
 #pragma unroll 1
     for (int edge = rank; edge < edges; edge += step) {
       const i64 column = edge < head ? edge : shape.columns - edges + edge;
@@ -170,7 +185,8 @@ struct any_rows : row_team<Program> {
 #pragma unroll 1
     for (int index = 0; index < stop; index += step) {
       const near_vector<lanes> here{index, index + 1 < end && (index != 0 || this->first >= lanes)};
-      announce(index + ahead * step);
+      if (const near_vector<lanes> later{index + vectors * step, false}; later.index < stop)
+        inputs([&](auto&... in) { (in.announce(later, shape.streams), ...); });
       start_loads<1>(inputs, here, 0);
       finish_loads<1>(inputs, here, 0);
       run_vector(f, here, 0, inputs, outputs, out...);

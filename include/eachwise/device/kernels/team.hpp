@@ -10,7 +10,7 @@
 namespace eachwise::detail {
 
 /// The base of a generated program. Its first `Operands` operands have strides, and rows are aligned to `Anchor`'s.
-template <int LaneElements, int Vectors, int Operands, int Anchor, int AnchorBytes, bool Reduces>
+template <int LaneElements, int Vectors, int Operands, int Anchor, int AnchorBytes, bool Reduces, bool Stashes>
 struct row_program {
   static constexpr int lane_elements = LaneElements;
   static constexpr int vectors = Vectors;
@@ -18,6 +18,7 @@ struct row_program {
   static constexpr int anchor = Anchor;
   static constexpr int anchor_bytes = AnchorBytes;
   static constexpr bool reduces = Reduces;
+  static constexpr bool stashes = Stashes;  ///< one array is held from pass to pass
 };
 
 /// A block's item, and a thread's row in it.
@@ -106,6 +107,9 @@ EACHWISE_KERNEL void __launch_bounds__(Team<Program>::most_threads)
     team_kernel(const __grid_constant__ Table table, Program /*program*/) {
   const u32 tile = row_in_grid<sizeof(Table) <= 2048>();
   Team<Program> mine(table.header, tile);
+  if constexpr (requires { mine.announce(); }) {
+    if (tile < table.header.prefetching_tiles || !mine.shape.is_plain) mine.announce();
+  }
   if (enter_kernel(mine.table, tile >= table.header.first_releasing_tile)) mine.run();
 }
 

@@ -17,13 +17,8 @@ EACHWISE_FN u32 avalanche(u32 x) {
 /// different streams, give unrelated choices.
 EACHWISE_FN bfloat16 dither(float x, i32 counter, i32 stream) {
   const u32 noise = avalanche(static_cast<u32>(counter) + avalanche(static_cast<u32>(stream))) >> 16;
-#if EACHWISE_ARCH
-  // A GPU's arithmetic gives one NaN, 0x7FFFFFFF, which the noise must not carry into the sign.
-  const i32 bits = min(bit_cast<i32>(x), 0x7FFF0000);
-#else
-  const i32 bits = x != x ? 0x7FC00000 : bit_cast<i32>(x);
-#endif
-  return bit_cast<bfloat16>(static_cast<u16>((static_cast<u32>(bits) + noise) >> 16));
+  const u32 bits = x != x ? 0x7FC00000 : bit_cast<u32>(x);  // the noise must not carry out of a NaN
+  return bit_cast<bfloat16>(static_cast<u16>((bits + noise) >> 16));
 }
 
 }  // namespace eachwise::detail

@@ -47,6 +47,13 @@ EACHWISE_FN void write_as(u8* to, const Unit& unit) {
 #endif
 }
 
+/// Into L2: see kernels/prefetch.hpp.
+EACHWISE_FN void prefetch_line([[maybe_unused]] const void* address) {
+#if EACHWISE_ARCH
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+#endif
+}
+
 /// One access of Words words. Plain, since nvcc would move a read-only (`__ldg`) load across a dependent launch's wait.
 template <int Words>
 EACHWISE_FN void load_words(u32* to, const u8* from) {

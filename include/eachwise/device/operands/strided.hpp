@@ -159,11 +159,21 @@ struct strided_in : strided<T, N, K> {
       held[v] = gather<T, N>(this->address(at, v, this->stride), this->stride, at.count(v), at.is_inside);
   }
 
-  /// Asks the cache for a vector, which takes no register.
-  EACHWISE_DEVICE void announce(const near_vector<N>& at) const {
-#if EACHWISE_ARCH
-    if (this->stride == sizeof(T)) asm volatile("prefetch.global.L2 [%0];" : : "l"(this->address(at, 0, sizeof(T))));
-#endif
+  EACHWISE_DEVICE void announce(const near_vector<N>& at, u32 streams) const {
+    if (K < 32 && (streams >> K % 32 & 1) != 0) prefetch_line(global_address(this->address(at, 0, sizeof(T))));
+  }
+
+  /// Moves what it holds to shared memory, or back. Each thread has places of its own for each round.
+  template <bool Out>
+  EACHWISE_DEVICE void stash(u32 round) {
+    extern __shared__ aligned_words<8> stashed[];
+    using vector = aligned_words<registers<T, N>::words>;
+    EACHWISE_UNROLL
+    for (int v = 0; v < V; ++v) {
+      vector& own = reinterpret_cast<vector*>(stashed)[(round * V + v) * blockDim.x + threadIdx.x];
+      if constexpr (Out) own = bit_cast<vector>(held[v]);
+      if constexpr (!Out) held[v] = bit_cast<registers<T, N>>(own);
+    }
   }
 
   template <class Place>
@@ -182,6 +192,8 @@ struct strided_in : strided<T, N, K> {
 };
 
 struct without_loads {
+  template <int N>
+  EACHWISE_DEVICE void announce(const near_vector<N>& /*at*/, u32 /*streams*/) const {}
   template <int Count, class Place>
   EACHWISE_DEVICE void start_loads(const Place& /*at*/, int /*from*/) {}
   template <int Count, class Place>
