@@ -28,7 +28,7 @@ fetched_gxx = $(GXX_HOME)/bin/x86_64-conda-linux-gnu-g++
 HOST_GXX ?= $(or $(shell command -v g++-13 || command -v g++-14),$(fetched_gxx))
 HOST_CLANG ?= clang++-19
 
-.PHONY: tile-compiler compile-tile test-tile bench-tile host-compilers test-host-compilers
+.PHONY: tile-compiler compile-tile test-tile bench-tile host-compilers test-host-compilers test-aarch64
 .PHONY: demo bench library test test-cpp test-python test-newest-torch test-oldest-torch test-sanitizers \
         test-installs figures format lint
 .NOTPARALLEL:
@@ -112,6 +112,14 @@ test-host-compilers: host-compilers
 	  cmake --build "$$folder" --parallel $(JOBS) --target examples $$([ $$compiler = $(HOST_CLANG) ] && echo gpu_types) && \
 	  ctest --test-dir "$$folder" -R '^(example_|linking.registered)' --output-on-failure --no-tests=error || exit; \
 	done
+
+# Needs Debian's g++-aarch64-linux-gnu, qemu-user and libsleef3:arm64.
+AARCH64_SLEEF ?= /usr/lib/aarch64-linux-gnu/libsleef.so.3
+test-aarch64:
+	cmake -S . -B build/aarch64 -DCMAKE_BUILD_TYPE=Release -DEACHWISE_BUILD_LIBRARY=ON -DCMAKE_SYSTEM_NAME=Linux \
+	      -DCMAKE_SYSTEM_PROCESSOR=aarch64 -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++
+	cmake --build build/aarch64 --parallel $(JOBS) --target vector_set_test
+	qemu-aarch64 -L /usr/aarch64-linux-gnu build/aarch64/src/vector_set_test "$(AARCH64_SLEEF)"
 
 format: library
 	@$(call with,lint) "$$python" tools/operations.py && clang-format -i $(cpp_files) && ruff check --quiet --fix-only && ruff format

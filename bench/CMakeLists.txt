@@ -43,3 +43,6 @@ if(EACHWISE_BENCH_CCCL)
 endif()
 
 add_subdirectory(study)
+
+add_executable(eachwise_cpu_loops cpu_loops.cpp)
+target_link_libraries(eachwise_cpu_loops PRIVATE eachwise::eachwise)

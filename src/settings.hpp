@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -10,6 +11,10 @@ namespace eachwise::detail::engine {
 struct settings {
   std::string kernel_cache;              ///< a folder that only this user can write; empty for none
   std::vector<std::string> nvrtc_paths;  ///< to try in order
+  std::string vector_math;               ///< a library that exports SLEEF's functions
+  std::string cpu_vectors;               ///< the name of an instruction set; empty for the widest
+  /// Compiles C++ with these options, and gives a handle for `dlsym`, or null.
+  std::function<void*(const std::string& source, const char* options)> load_host_code;
 };
 
 /// Set before the first kernel is needed.

@@ -58,7 +58,7 @@ void run_reduce(const call_names& names, [[maybe_unused]] const Target& target, 
         },
         ins);
     if constexpr (same<Target, cpu_target>) {
-      host_reduce(sizes, reducer, map, ins, results, !PerItem);
+      host_reduce(target, sizes, reducer, map, ins, results, !PerItem);
 #if defined(__CUDACC__)
     } else if constexpr (check_gpu_functor<F>() && check_gpu_functor<decltype(reducer.op)>() &&
                          check_gpu_functor<decltype(reducer.finish)>()) {

@@ -27,7 +27,7 @@ void run_transform(const call_names& names, [[maybe_unused]] const Target& targe
       check_own_overlap(names, work, 0);
     }
     if constexpr (same<Target, cpu_target>) {
-      host_transform(sizes, f, ins, outs);
+      host_transform(target, sizes, breaks, f, ins, outs);
 #if defined(__CUDACC__)
     } else if constexpr (check_gpu_functor<F>()) {
 #if defined(EACHWISE_ENABLE_TILE)

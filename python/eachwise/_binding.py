@@ -10,6 +10,7 @@ from types import ModuleType
 
 import torch
 
+from . import _host_loops
 from ._build import binding_file, find_built
 from ._paths import cache_folder, native_folder, nvrtc_paths
 
@@ -72,5 +73,7 @@ def _import_binding() -> ModuleType:
             "eachwise: this Python's C++ library is older than the compiler's: install a newer one "
             "(`conda install -c conda-forge libstdcxx-ng`), or build with an older g++"
         ) from problem
-    module.start(str(cache_folder("kernels") or ""), nvrtc_paths(), torch.version.hip is None)
+    # PyTorch's library exports the SLEEF that it uses itself.
+    on_cpu = "libtorch_cpu.so", os.environ.get("EACHWISE_CPU", ""), _host_loops.load
+    module.start(str(cache_folder("kernels") or ""), nvrtc_paths(), torch.version.hip is None, *on_cpu)
     return module

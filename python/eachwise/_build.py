@@ -63,7 +63,7 @@ def compile_flags() -> list[str]:
     ]
 
 
-def _run(command: list[str], source: str | None = None) -> str:
+def run(command: list[str], source: str | None = None) -> str:
     done = subprocess.run(command, input=source, capture_output=True, text=True, errors="replace", check=False)
     if done.returncode != 0:
         raise RuntimeError(
@@ -76,13 +76,13 @@ def _run(command: list[str], source: str | None = None) -> str:
 def _compile(folder: Path) -> Path:
     compiler = find_compiler()
     # torch's thread pool is GCC's OpenMP. Without it, work on CPU tensors stays on the calling thread.
-    openmp = [] if "clang" in _run([*compiler, "--version"]) else ["-fopenmp"]
+    openmp = [] if "clang" in run([*compiler, "--version"]) else ["-fopenmp"]
     flags = [*compile_flags(), *openmp]
 
     def compile_unit(unit: str) -> str:
         level, names = UNITS[unit]
         source = "".join(f'#include "torch/{name}.cpp"\n' for name in names)
-        _run([*compiler, *flags, level, "-pipe", "-x", "c++", "-c", "-", "-o", str(folder / f"{unit}.o")], source)
+        run([*compiler, *flags, level, "-pipe", "-x", "c++", "-c", "-", "-o", str(folder / f"{unit}.o")], source)
         return str(folder / f"{unit}.o")
 
     print(f"eachwise: building the binding for torch {torch.__version__}, once ...", file=sys.stderr, flush=True)
@@ -91,7 +91,7 @@ def _compile(folder: Path) -> Path:
         objects = list(pool.map(compile_unit, UNITS))
     libraries = [f"-L{native_folder()}", f"-L{TORCH / 'lib'}", "-leachwise", "-lc10", "-ltorch_cpu", "-ltorch_python"]
     strip = [] if any(flag.startswith("-g") for flag in compiler) else ["-s"]
-    _run([*compiler, "-shared", *strip, *openmp, *objects, *libraries, "-o", str(folder / "binding.so")])
+    run([*compiler, "-shared", *strip, *openmp, *objects, *libraries, "-o", str(folder / "binding.so")])
     print(f"eachwise: built in {time.monotonic() - started:.0f} s", file=sys.stderr, flush=True)
     return folder / "binding.so"
 
@@ -108,14 +108,18 @@ def _checksum(path: Path) -> str:
     return hashlib.sha256(path.read_bytes()).hexdigest()[:32]
 
 
-def find_built() -> Path | None:
-    """The cached binding. Its name ends in its checksum, since loading a damaged library would crash."""
-    folder = cache_folder("bindings")
-    for path in folder.glob(f"{cache_key()}.*.so") if folder else ():
+def find_stored(folder: Path | None, key: str) -> Path | None:
+    """A library in the cache. Its name ends in its checksum, since loading a damaged one would crash."""
+    for path in folder.glob(f"{key}.*.so") if folder else ():
         with contextlib.suppress(OSError):
             if path.name.endswith(f".{_checksum(path)}.so"):
                 return path
     return None
+
+
+def find_built() -> Path | None:
+    """The cached binding."""
+    return find_stored(cache_folder("bindings"), cache_key())
 
 
 @contextlib.contextmanager
@@ -128,13 +132,13 @@ def _one_builder(folder: Path | None) -> Iterator[None]:
         yield
 
 
-def _store(built: Path, folder: Path) -> None:
+def store(built: Path, folder: Path, key: str) -> None:
     arriving = folder / f"arriving-{secrets.token_hex(8)}"  # process ids repeat across containers
     try:
         for abandoned in folder.glob("arriving-*"):
             abandoned.unlink()
         shutil.copyfile(built, arriving)
-        arriving.replace(folder / f"{cache_key()}.{_checksum(built)}.so")
+        arriving.replace(folder / f"{key}.{_checksum(built)}.so")
     except OSError:
         with contextlib.suppress(OSError):
             arriving.unlink()
@@ -156,5 +160,5 @@ def binding_file() -> Iterator[Path]:
             if built is None:
                 built = _compile(Path(temporary))
                 if folder is not None:
-                    _store(built, folder)
+                    store(built, folder, cache_key())
         yield find_built() or built

@@ -1,45 +1,66 @@
-// Computes a pass on the host: one node at a time, over blocks of elements that fit in cache.
+// Computes a pass on the host: one node at a time, over blocks of elements that stay in the first cache.
 #pragma once
 
-#include <memory>
+#include <string>
 #include <vector>
 
 #include "graph/loops.hpp"
 #include "graph/passes.hpp"
-#include "graph/reducers.hpp"
+#include "vector_loops.hpp"
 
 namespace eachwise::detail::engine {
 
 class cpu_pass {
+  struct step;
+
  public:
-  cpu_pass(const graph& g, const pass& p);
+  /// The elements of a block are those of one row; or with `across_rows`, one of each of several rows.
+  cpu_pass(const graph& g, const pass& p, bool across_rows = false);
+
+  /// The same passes, with neighbouring steps compiled into one loop. None if there are no such, or no compiler.
+  static std::vector<cpu_pass> with_joined_steps(std::vector<cpu_pass> passes);
 
   struct endpoint {
     port kind;
+    dtype type;
     u32 value;
-    const erased_reducer* reducer;
+    bool varies;  ///< within a block
+    const erased_reducer* reducer = nullptr;
+    fold_loop fold = nullptr;
+    vector_loop combine = {};   ///< for a reduction whose totals are plain numbers
+    bool has_own_step = false;  ///< so an output can be computed into its place
   };
 
-  /// One thread's memory for a pass. Its inputs are values number 0 and on.
+  /// One thread's memory for a pass.
   class blocks {
    public:
     explicit blocks(const cpu_pass& p);
 
-    const u64 size;  ///< the most elements at once
+    /// The most elements at once.
+    static constexpr u64 size = 8 * chunk;
 
-    /// Memory to put a value's block in; or, with `use`, where it already is.
-    u8* buffer_for(std::size_t value);
-    void use(std::size_t value, const u8* block) { blocks_[value] = block; }
+    /// For each input that does not vary; and then `settle`. Both hold for later blocks.
+    void set(std::size_t input, const void* element);
+    void settle();
+
+    /// Memory to put an input's block in; or, with `use`, where its whole chunks already are.
+    u8* buffer_for(std::size_t input);
+    void use(std::size_t input, const u8* block) { blocks_[input] = const_cast<u8*>(block); }
+    /// After the inputs: where whole chunks of an output are wanted, if anywhere. They are there if `operator[]` then
+    /// says so.
+    void aim(const endpoint& output, u8* block);
+
     void compute(u64 count);
     const u8* operator[](const endpoint& output) const { return blocks_[output.value]; }
 
    private:
-    const cpu_pass& pass_;
-    std::unique_ptr<u8[]> memory_;
-    std::vector<const u8*> blocks_;
-  };
+    void take(const step& next, u64 count);
 
-  [[nodiscard]] dtype type_of(const endpoint& end) const { return values_[end.value].type; }
+    const cpu_pass& pass_;
+    std::vector<u8> memory_;
+    u8* aligned_;
+    std::vector<u8*> blocks_;
+  };
 
   const bool over_items;
   std::vector<endpoint> inputs;
@@ -48,17 +69,41 @@ class cpu_pass {
  private:
   struct value {
     dtype type;
-    u32 buffer;   ///< shared with values that are no longer needed
-    bool varies;  ///< between the elements of an item
-  };
-  struct step {
-    loop compute;  ///< null for a constant
-    node source;   ///< with arguments that index `values_`
+    bool varies;
+    u32 last_use = 0;  ///< the last value that is computed from it; beyond all for an output
+    u32 offset = 0;    ///< in a thread's memory, which it shares with values that are no longer needed
   };
 
-  u32 buffers_ = 0;
+  /// Some cache lines of an input's later block.
+  struct prefetch {
+    u32 input = 0;
+    u32 first = 0;
+    u32 end = 0;
+  };
+
+  using joined_loop = void (*)(u8* const* blocks, std::size_t chunks);
+
+  struct step {
+    node source;  ///< with arguments that index `values_`
+    loop scalar;  ///< null for a constant
+    vector_loop vector;
+    u32 result;
+    std::array<u32, 3> argument_steps{};
+    joined_loop joined = nullptr;  ///< takes later steps too, which are then left out
+  };
+
+  u32 add_step(const node& source, bool varies);
+  void place_values();
+  void spread_prefetches();
+  [[nodiscard]] std::string expression_for(const node& n) const;
+  [[nodiscard]] std::string loop_source(std::span<const step> run, const std::string& name) const;
+
+  u32 bytes_ = 0;
   std::vector<value> values_;  // the inputs', then the steps'
-  std::vector<step> steps_;
+  std::vector<node> sources_;  // of the steps
+  std::vector<step> uniform_steps_;
+  std::vector<step> varying_steps_;
+  std::vector<prefetch> prefetches_;
 };
 
 /// Sets a flag that all threads share, if any of the bools is true.

@@ -1,5 +1,8 @@
 #include <cstring>
+#include <numeric>
+#include <utility>
 
+#include "graph/element.hpp"
 #include "walkers.hpp"
 
 namespace eachwise::detail::engine {
@@ -7,19 +10,41 @@ namespace {
 
 class tile_walker {
  public:
-  tile_walker(const cpu_pass& p, const table_header& table) : pass_(p), table_{table}, blocks_(p) {}
+  tile_walker(const cpu_pass& p, const table_header& table, const u16* results)
+      : pass_(p), table_{table}, blocks_(p), results_(results) {}
 
-  void run_item(u32 item) { evaluate(item, 0, 1, 0); }
+  std::vector<u16> tabulate() {
+    std::vector<u16> all(1 << 16);
+    std::iota(all.begin(), all.end(), 0);
+    start_item(0);
+    for (u16* block = all.data(); block != all.data() + all.size(); block += blocks_.size) {
+      blocks_.use(array_input(), reinterpret_cast<u8*>(block));
+      blocks_.compute(blocks_.size);
+      std::memmove(block, blocks_[pass_.outputs[0]], blocks_.size * sizeof(u16));
+    }
+    return all;
+  }
+
+  void run_item(u32 item) {
+    start_item(item);
+    evaluate(0, 1, 0);
+  }
 
   void run_tile(u32 tile, tile_size size) {
     const auto [item, own_tile] = table_.locate(tile);
+    if (item != item_) start_item(item);
     const u32 partial = table_.header.tiles_before + tile;
     for (std::size_t k = 0; k < pass_.outputs.size(); ++k) {
       if (const erased_reducer* reducer = pass_.outputs[k].reducer)
-        reducer->reset(source(pass_.inputs.size() + k, item), partial);
+        reducer->reset(source(pass_.inputs.size() + k), partial);
     }
     const auto run_range = [&](u64 first, u64 end) {
-      for (; first < end; first += blocks_.size) evaluate(item, first, std::min(blocks_.size, end - first), partial);
+      if (results_ != nullptr) return look_up(first, end);
+      while (first < end) {
+        const u64 count = end - first < chunk ? end - first : std::min(blocks_.size, (end - first) / chunk * chunk);
+        evaluate(first, count, partial);
+        first += count;
+      }
     };
     const extent shape = table_.extent_of(item);
     const u64 head = shape.head();
@@ -40,56 +65,103 @@ class tile_walker {
   }
 
  private:
-  [[nodiscard]] const u8* source(std::size_t operand, u32 item) const {
-    return reinterpret_cast<const u8*>(table_.source(static_cast<int>(operand), 0, item));
-  }
-  [[nodiscard]] u8* address(std::size_t operand, u32 item) const { return read_as<u8*>(source(operand, item)); }
+  static constexpr u32 no_item = ~u32{0};
 
-  void evaluate(u32 item, u64 first, u64 count, u32 partial) {
+  [[nodiscard]] const u8* source(std::size_t operand) const {
+    return reinterpret_cast<const u8*>(table_.source(static_cast<int>(operand), 0, item_));
+  }
+  [[nodiscard]] u8* address(std::size_t operand) const { return read_as<u8*>(source(operand)); }
+  [[nodiscard]] u32 array_input() const {
+    return std::ranges::find(pass_.inputs, port::array, &cpu_pass::endpoint::kind)->value;
+  }
+
+  void start_item(u32 item) {
+    bool has_changed = std::exchange(item_, item) == no_item;
+    const bool is_first = has_changed;
+    for (const cpu_pass::endpoint& input : pass_.inputs) {
+      if (input.varies) continue;
+      u64 total[2];
+      const void* element = input.reducer != nullptr    ? total
+                            : input.kind == port::value ? static_cast<const void*>(source(input.value))
+                                                        : address(input.value);
+      if (const u32 before = table_.header.tiles_before; input.reducer != nullptr)
+        input.reducer->finish(source(input.value), before + table_.first_tile(item),
+                              before + table_.first_tile(item + 1), total);
+      if (!is_first && std::memcmp(blocks_[input], element, facts(input.type).bytes) == 0) continue;
+      blocks_.set(input.value, element);
+      has_changed = true;
+    }
+    if (has_changed) blocks_.settle();
+  }
+
+  void look_up(u64 first, u64 end) const {
+    const u8* const from = address(array_input());
+    u8* const to = address(pass_.inputs.size());
+    const u16* const results = results_;
+    _Pragma("GCC unroll 8") for (u64 i = first; i < end; ++i) set_element(to, i, results[element_at<u16>(from, i)]);
+  }
+
+  /// Whole chunks are read where they are, and less than one from a copy.
+  void evaluate(u64 first, u64 count, u32 partial) {
+    const bool is_whole = count % chunk == 0;
+    for (const cpu_pass::endpoint& input : pass_.inputs) {
+      const u64 bytes = facts(input.type).bytes;
+      if (input.kind == port::index) {
+        u8* const positions = blocks_.buffer_for(input.value);
+        for (u64 i = 0; i < count; ++i) set_element(positions, i, first + i);
+      } else if (input.varies && is_whole) {
+        blocks_.use(input.value, address(input.value) + first * bytes);
+      } else if (input.varies) {
+        std::memcpy(blocks_.buffer_for(input.value), address(input.value) + first * bytes, count * bytes);
+      }
+    }
     const std::size_t inputs = pass_.inputs.size();
-    for (std::size_t k = 0; k < inputs; ++k) load(k, item, first, count);
+    const auto place = [&](std::size_t k) { return address(inputs + k) + first * facts(pass_.outputs[k].type).bytes; };
+    for (std::size_t k = 0; k < pass_.outputs.size(); ++k) {
+      if (pass_.outputs[k].kind == port::array) blocks_.aim(pass_.outputs[k], is_whole ? place(k) : nullptr);
+    }
     blocks_.compute(count);
     for (std::size_t k = 0; k < pass_.outputs.size(); ++k) {
       const cpu_pass::endpoint& output = pass_.outputs[k];
-      const u64 bytes = facts(pass_.type_of(output)).bytes;
       if (output.reducer != nullptr) {
-        output.reducer->accumulate(source(inputs + k, item), partial, blocks_[output], count);
+        output.reducer->accumulate(source(inputs + k), partial, blocks_[output], count, output.fold);
       } else if (output.kind == port::flag) {
-        raise_if_any(address(inputs + k, item), blocks_[output], count);
-      } else {
-        std::memmove(address(inputs + k, item) + first * bytes, blocks_[output], count * bytes);
+        raise_if_any(address(inputs + k), blocks_[output], count);
+      } else if (place(k) != blocks_[output]) {
+        std::memmove(place(k), blocks_[output], count * facts(output.type).bytes);
       }
-    }
-  }
-
-  void load(std::size_t k, u32 item, u64 first, u64 count) {
-    const cpu_pass::endpoint& input = pass_.inputs[k];
-    const dtype type = pass_.type_of(input);
-    if (input.kind == port::array) {
-      blocks_.use(k, address(k, item) + first * facts(type).bytes);
-    } else if (input.kind == port::index) {
-      u8* const positions = blocks_.buffer_for(k);
-      for (u64 i = 0; i < count; ++i) write_as(positions + i * sizeof(u64), first + i);
-    } else if (input.reducer != nullptr) {
-      const u32 before = table_.header.tiles_before;
-      input.reducer->finish(source(k, item), before + table_.first_tile(item), before + table_.first_tile(item + 1),
-                            blocks_.buffer_for(k));
-    } else {
-      repeat(blocks_.buffer_for(k), input.kind == port::value ? source(k, item) : address(k, item), type, count);
     }
   }
 
   const cpu_pass& pass_;
   table_reader<false> table_;
   cpu_pass::blocks blocks_;
+  const u16* results_;
+  u32 item_ = no_item;
 };
 
 }  // namespace
 
-void walk_tiles(const cpu_pass& p, const table_header& table, tile_size size, u32 first, u32 end) {
+std::vector<u16> tabulate(const cpu_pass& p, const table_header& table) {
+  return tile_walker(p, table, nullptr).tabulate();
+}
+
+void walk_tiles(const cpu_pass& p, const launch& tiles, const u16* results, context& where) {
+  constexpr u64 elements_like_an_item = 256;
+  const table_header& table = *tiles.table;
   if (table.skip != nullptr && *table.skip != 0) return;
-  tile_walker mine(p, table);
-  for (u32 i = first; i < end; ++i) p.over_items ? mine.run_item(i) : mine.run_tile(i, size);
+  u64 elements = table.items * elements_like_an_item;
+  for (u32 item = 0; item < table.items && !p.over_items; ++item) {
+    const extent shape = table_reader<false>{table}.extent_of(item);
+    elements += shape.vectors() * tiles.tile.lane_elements + shape.loose();
+  }
+  share_out(where, p.over_items ? table.items : table.tiles, elements, [&](task_queue& queue) {
+    tile_walker mine(p, table, results);
+    for (i64 first = 0, end = 0; queue.take(first, end);) {
+      for (auto i = static_cast<u32>(first); i < end; ++i)
+        p.over_items ? mine.run_item(i) : mine.run_tile(i, tiles.tile);
+    }
+  });
 }
 
 }  // namespace eachwise::detail::engine

@@ -51,9 +51,25 @@ struct reducer_functions {
     s.partials[partial] = s.reducer.identity;
   }
 
-  static void accumulate(const void* source, u32 partial, const void* values, std::size_t count) {
+  static void accumulate(const void* source, u32 partial, const void* values, std::size_t count, fold_loop fold) {
     const source_type s = open(source);
-    const state block = pairwise(s.reducer, 0, count, [&](std::size_t i) -> state {
+    const auto folded = [&](double scale) {
+      Value total{};
+      fold(&total, values, count, scale);
+      return total;
+    };
+    state& total = s.partials[partial];
+    if constexpr (same<state, Value>) {
+      total = s.reducer.op(total, fold != nullptr ? folded(1) : one_by_one(s, values, count));
+    } else if constexpr (same<R, euclidean_norm<choose_t<real_float<Value>, Value, float>>> && real_float<Value>) {
+      total = s.reducer.op(total, R::classified(folded));
+    } else {
+      total = s.reducer.op(total, one_by_one(s, values, count));
+    }
+  }
+
+  static state one_by_one(const source_type& s, const void* values, std::size_t count) {
+    return pairwise(s.reducer, 0, count, [&](std::size_t i) -> state {
       const auto value = registers<Value, 1>::load(static_cast<const u8*>(values) + i * sizeof(Value));
       if constexpr (requires { s.reducer.lift(value); }) {
         return s.reducer.lift(value);
@@ -61,7 +77,6 @@ struct reducer_functions {
         return value.get(0);
       }
     });
-    s.partials[partial] = s.reducer.op(s.partials[partial], block);
   }
 
   static void finish(const void* source, u32 first, u32 end, void* result) {

@@ -14,6 +14,9 @@ struct reducer_source {
   alignas(8) u8 bytes[64];
 };
 
+/// Reduces a block; for a 2-norm, to the sum of the squares of its values times `scale`.
+using fold_loop = void (*)(void* result, const void* values, std::size_t count, double scale);
+
 struct erased_reducer {
   const char* spelling;  ///< of its type, in generated source
   u32 source_bytes;
@@ -24,7 +27,7 @@ struct erased_reducer {
 
   // The rest is for the CPU evaluator.
   void (*reset)(const void* source, u32 partial);
-  void (*accumulate)(const void* source, u32 partial, const void* values, std::size_t count);
+  void (*accumulate)(const void* source, u32 partial, const void* values, std::size_t count, fold_loop fold);
   void (*finish)(const void* source, u32 first, u32 end, void* result);
 };
 

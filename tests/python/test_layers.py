@@ -20,7 +20,7 @@ LAYERS = {
     "src/graph": STANDARD,
     "src": STANDARD,
     "src/gpu": rf"{STANDARD}|dlfcn\.h|unistd\.h",
-    "src/cpu": STANDARD,
+    "src/cpu": rf"{STANDARD}|dlfcn\.h",
     "src/call": STANDARD,
     "src/torch": f"{STANDARD}|{TORCH}",
 }

@@ -100,6 +100,7 @@ STEPS: dict[str, Callable[[Session, Path], None]] = {
     "python-training.csv": Session.suite,
     "study.csv": Session.study,
     "python-fuse.csv": Session.suite,
+    "python-shapes.csv": Session.suite,
     "python-reductions.csv": Session.suite,
     "python-dtypes.csv": Session.suite,
     "python-optimizers.csv": Session.suite,
@@ -110,6 +111,7 @@ STEPS: dict[str, Callable[[Session, Path], None]] = {
     "training.json": Session.training,
     "python-compile.csv": Session.suite,
     "python-compiled-step.csv": Session.suite,
+    "python-compiled-shapes.csv": Session.suite,
     "../compile-time.json": Session.compile_time,
     "tile.csv": Session.tile,
 }
@@ -125,7 +127,7 @@ def _card_name() -> str:
         sys.exit("figures: measuring needs an NVIDIA GPU; tools/figures/render.py alone needs none")
 
 
-def _host() -> str:
+def host_name() -> str:
     model = re.search(r"^model name\s*: (.+)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
     return f"{model[1] if model else os.uname().machine}, {len(os.sched_getaffinity(0))} cores"
 
@@ -143,7 +145,7 @@ def main() -> None:
     session = Session(options.into / folder, options.build, options.steps)
     unfinished = session.card / "unfinished"
     unfinished.mkdir(parents=True, exist_ok=True)
-    session.note(name=name, host=_host())
+    session.note(name=name, host=host_name())
     failed = []
     for step in options.steps:
         started, path = time.monotonic(), unfinished / Path(files[step]).name

@@ -2,7 +2,6 @@
 
 import contextlib
 import csv
-import dataclasses
 import functools
 import gc
 import io
@@ -69,16 +68,19 @@ _STEPS = {
     "python-lists": _calls("lists"),
     "python-dtypes": _calls("lists", "float16 float32", "add_ lerp_ mul_ addcmul_"),
     "python-step": [
-        *_calls("step", "bfloat16", workloads="uniform50 lora448"),
-        *_calls("step", "float32", workloads="resnet50 gpt2 vit_b_16 mobilenet_v3_large densenet121"),
+        *_calls("step", "bfloat16", "clip_adamw_ema", "uniform50 lora448"),
+        *_calls("step", "float32", "clip_adamw_ema", "resnet50 gpt2 vit_b_16 mobilenet_v3_large densenet121"),
     ],
     "python-training": _calls("training"),
     "python-fuse": _calls("fuse", "float32 bfloat16"),
     "python-shapes": _calls("shapes"),
     "python-reductions": _calls("reductions", "bfloat16 float32"),
-    "python-optimizers": [
-        dataclasses.replace(call, workloads=["gpt2"]) if call.op.startswith("Muon") else call
-        for call in _calls("optimizers")
+    "python-optimizers": _calls("optimizers"),
+    "python-compiled-shapes": [
+        *_calls("shapes", ops="bias_gelu swiglu channel_scale channel_scale_last rope transposed"),
+        *_calls(
+            "shapes", ops="rms_norm modulated_layer_norm softmax", workloads="rows_64 rows_768 rows_4097 rows_131072"
+        ),
     ],
     "python-compiled-step": _calls("optimizers", ops="AdamW.2", workloads="resnet50"),
     "python-overloads": _calls("overloads"),

@@ -160,7 +160,24 @@ def beside_compile(cards: list[Card]) -> str:
         "speed-up": lambda row: factor(row.speed_up("compile")),
         "`torch.compile`'s first call, s": lambda row: amount(row.first_call_s["compile"]),
     }
-    return _of_rows(cards, "op", columns, "compile", "*[!0-9]")
+    return _of_rows(cards, "op", columns, "compile", "lion trust_ratio")
+
+
+def shapes(cards: list[Card]) -> str:
+    def compiled(card: Card, row: PythonRow) -> str:
+        return ratio(card.python_row("compile", row.op, row.workload).share("compile"))
+
+    def share_of(who: str) -> Callable[[Card, PythonRow], str]:
+        return lambda card, row: ratio(card.python_row("shapes", row.op, row.workload).share(who))
+
+    rows = {f"`{row.op}` | `{row.workload}`": row for card in cards for row in card.python_rows("shapes")}
+    columns = {
+        "share": share_of(OURS),
+        "eager's": share_of("torch"),
+        "`torch.compile`'s": compiled,
+        "Liger's": share_of("liger"),
+    }
+    return by_card(cards, "function | workload", rows, columns)
 
 
 def startup(cards: list[Card]) -> str:

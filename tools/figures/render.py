@@ -12,6 +12,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import cpp_tables
+import cpu_tables
 import headline
 import python_tables
 import study_table
@@ -37,6 +38,8 @@ def tables(root: Path) -> dict[str, Callable[[list[Card]], str]]:
         "under-enable": python_tables.under_enable,
         "python-reductions": python_tables.reductions,
         "fused-functions": python_tables.fused_functions,
+        "shapes": python_tables.shapes,
+        "cpu": lambda _: cpu_tables.speed_ups(root / DATA),
         "beside-compile": python_tables.beside_compile,
         "startup": python_tables.startup,
         "cpp-machines": cpp_tables.machines,

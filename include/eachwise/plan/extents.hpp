@@ -10,10 +10,11 @@ namespace eachwise::detail {
 /// Finds each item's extent, so that its outputs are aligned, and notes whether its inputs then are.
 class extent_finder {
  public:
-  extent_finder(const job& work, int lane_elements)
+  /// Without `aligns`, no extent depends on an address.
+  extent_finder(const job& work, int lane_elements, bool aligns = true)
       : work_(work), lane_(lane_elements), lane_shift_(__builtin_ctz(lane_elements)) {
     for (const operand& array : work.operands) {
-      if (!array.is_array()) continue;
+      if (!array.is_array() || !aligns) continue;
       if (anchor_ == nullptr || (array.written && !anchor_->written)) anchor_ = &array;
       // An allocator's own blocks all start on a line, which is quicker to see a list at a time.
       u64 addresses = 0;

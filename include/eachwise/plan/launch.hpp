@@ -68,6 +68,7 @@ class launcher {
  public:
   /// The variant closest to the wanted one that there is a kernel for. It keeps `shifted`.
   [[nodiscard]] virtual kernel_variant nearest(const kernel_variant& wanted) const { return wanted; }
+  [[nodiscard]] virtual bool needs_alignment() const { return true; }
   virtual void start(const launch& kernel) = 0;
 
  protected:

@@ -30,7 +30,7 @@ class schedule {
     variant_ = kernels.nearest(wanted);
     const int lane_elements = load.lane_elements(variant_.vector_bytes);
 
-    extent_finder extents(work, lane_elements);
+    extent_finder extents(work, lane_elements, kernels.needs_alignment());
     entries_.reserve(work.sizes.size());
     u64 elements = 0;
     for (std::size_t i = 0; i < work.sizes.size(); ++i) {

@@ -38,6 +38,7 @@ class Suite:
 
 _SUITES = {
     "lists": Suite(list_cases.CASES, LISTS, "bfloat16"),
+    "unary": Suite(list_cases.UNARY_CASES, ["resnet50"], "float32"),
     "reductions": Suite(reduction_cases.CASES, ["one_large"], "bfloat16"),
     "fuse": Suite(fuse_cases.CASES, ["resnet50", "lora448"], "float32"),
     "shapes": Suite(shape_cases.CASES, [], "bfloat16"),
@@ -58,6 +59,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--compile", action="store_true", help="time torch.compile too, where it is a peer; takes minutes"
     )
+    parser.add_argument("--cpu", action="store_true", help="run on the CPU, also where there is a GPU")
     parser.add_argument("--json", action="store_true", help="print JSON in place of the table")
 
 
@@ -116,8 +118,10 @@ def _print_table(rows: list[Row]) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    where = torch.cuda.get_device_name() if device.type == "cuda" else "the CPU (no GPU was found)"
+    device = torch.device("cuda" if torch.cuda.is_available() and not options.cpu else "cpu")
+    where = (
+        torch.cuda.get_device_name() if device.type == "cuda" else f"the CPU, with {torch.get_num_threads()} threads"
+    )
     if options.suite == "startup":
         seconds = startup.measure(device.type)
         table = "\n".join([f"On {where}:", *(f"{step:26}{value:8.3f} s" for step, value in seconds.items())])

@@ -60,3 +60,7 @@ CASES = {
     "norm": Case(_norm),
     "clip_grad_norm_": Case(_clip),
 }
+
+_UNARY = """abs acos asin atan ceil cos cosh erf erfc exp expm1 floor frac lgamma log log10 log1p log2 neg reciprocal
+    round rsqrt sigmoid sign sin sinh sqrt tan tanh trunc""".split()
+UNARY_CASES = {name: _elementwise(name, 1, getattr(torch, name)) for name in _UNARY}

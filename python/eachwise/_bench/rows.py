@@ -1,5 +1,6 @@
 """Checks and times one case on one workload."""
 
+import contextlib
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -73,6 +74,8 @@ def measure(op: str, case: Case, workload: Workload, ceiling: float, slow_peers:
     on_gpu = device.type == "cuda"
     with case.around_ours():
         first_call = _seconds(case.inputs(replace(workload)).ours, device, case.first_calls)
+    if on_gpu and torch.cuda.memory_reserved() > 2**33:
+        torch.cuda.empty_cache()  # earlier graphs' pools are not used again
     sets = [case.inputs(workload)]
     sets[0].check()
     if on_gpu:
@@ -87,7 +90,7 @@ def measure(op: str, case: Case, workload: Workload, ceiling: float, slow_peers:
     with case.around_ours():
         ours, *found = (
             _time_in_turns([own, *others], device, case.first_calls)
-            if case.is_interleaved
+            if case.is_interleaved or (not on_gpu and case.around_ours is contextlib.nullcontext)
             else [_time(own, device, in_graph)]
         )
         extra = _extra_bytes(sets[0].ours) if on_gpu else None

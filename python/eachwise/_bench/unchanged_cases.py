@@ -90,6 +90,7 @@ def _inputs(name: str, groups: int, workload: Workload) -> Inputs:
 CASES = {
     f"{name}.{groups}": Case(
         functools.partial(_inputs, name, groups),
+        workloads=["gpt2"] if name == "Muon" else [],
         can_be_captured=False,
         slow_peers=["compile"],
         first_calls=_FIRST_STEPS,

@@ -1,4 +1,5 @@
 // Calls from several threads share what is remembered of cards, kernels, scratch pools and overlaps.
+#include <numeric>
 #include <thread>
 
 #include "harness/reference.hpp"
@@ -29,6 +30,26 @@ TEST(Threads, EightOnTheirOwnStreams) {
   std::vector<std::jthread> threads;
   for (int amount = 1; amount <= 8; ++amount) threads.emplace_back(work, amount);
 }
+
+#if !defined(__CUDACC__)
+TEST(Threads, ShareACallOnTheCpuAndChangeNoResult) {
+  const std::vector<i64> sizes{5, 700'001, 0, 300'000, 700'001};
+  const std::vector<float> start = generate(1'000'006, [](i64 i) { return static_cast<float>(i % 1001) / 7; });
+  const auto results = [&](int threads) {
+    std::vector<float> x = start;
+    const std::vector<float*> list{x.data(), &x[5], nullptr, &x[700'006], &x[5]};  // the last waits for the second
+    ew::transform_each(ew::cpu.threads(threads), sizes, ew::in(list), ew::out(list), [](float a) { return 2 * a; });
+    EXPECT_EQ(x, generate(1'000'006, [&](i64 i) { return start[i] * (i >= 5 && i < 700'006 ? 4 : 2); }));
+    std::vector<float> sums(sizes.size() + 1);
+    ew::transform_reduce_each(ew::cpu.threads(threads), sizes, ew::in(list), sums.data(), ew::add);
+    ew::transform_reduce(ew::cpu.threads(threads), std::ssize(x), ew::in(x.data()), &sums.back(), ew::add);
+    EXPECT_NEAR(sums.back() / std::accumulate(x.begin(), x.end(), 0.0), 1, 1e-6);
+    return sums;
+  };
+  EXPECT_EQ(results(1), results(7));
+  EXPECT_THROW(static_cast<void>(ew::cpu.threads(0)), ew::error);
+}
+#endif
 
 }  // namespace
 }  // namespace test

@@ -92,8 +92,8 @@ def killed_in_turn(device, folder):
     """What each of three processes leaves in the cache. Two are killed, and the last does the work."""
 
     def storing_the_binding():
-        store = _build._store
-        _build._store = lambda *args: (die_in_the_next_write(), store(*args))
+        store = _build.store
+        _build.store = lambda *args: (die_in_the_next_write(), store(*args))
         _binding.load()
 
     def storing_a_kernel():
@@ -181,6 +181,6 @@ def test_workers_forked_after_use(device):
 def test_a_cached_binding_that_this_system_cannot_load_is_built_again(cold, tmp_path, monkeypatch):
     monkeypatch.setenv("EACHWISE_CACHE_DIR", str(cold["EACHWISE_CACHE_DIR"]))
     (tmp_path / "foreign.so").write_text("whole, and for another system")
-    _build._store(tmp_path / "foreign.so", _build.cache_folder("bindings"))
+    _build.store(tmp_path / "foreign.so", _build.cache_folder("bindings"), _build.cache_key())
     assert in_new_process(add_one, "cpu", **cold) == [2, 2, 2]
     assert (builds(tmp_path), _build.find_built().read_bytes()[:4]) == (1, b"\x7fELF")

@@ -115,7 +115,11 @@ struct sigmoid_op : elementary<4, 22> {
   /// exp(-|x|) cannot overflow, so results in the subnormal range survive.
   template <real_valued T>
   EACHWISE_FN static auto apply(T x) {
-    const auto small = eachwise::exp(-eachwise::abs(x));
+    return from_exp(x, eachwise::exp(-eachwise::abs(x)));
+  }
+
+  template <class T, class Small>
+  EACHWISE_FN static auto from_exp(T x, Small small) {
     const auto numerator = eachwise::where(x < 0, small, 1);
     if constexpr (same<lane_t<T>, float>) {
       return numerator * function<normal_reciprocal_op>{}(1 + small);
@@ -140,16 +144,31 @@ struct gelu_op : elementary<8, 28> {
   template <real_valued T>
   EACHWISE_FN static auto apply(T x) {
     if constexpr (same<lane_t<T>, float>) {
-      const auto a = eachwise::fmin(eachwise::abs(x), 15.0F);
-      const auto t = function<normal_reciprocal_op>{}(eachwise::fma(a, 0.28125F, 1.0F));
-      // A minimax fit of tail(a) exp(a^2 / 2) / t on [0, 14.6], with a relative error of 2^-24.
-      const auto fit = polynomial(t, 0.0221649203F, -0.0790991187F, 0.0606457181F, 0.0275301933F, 0.0497981757F,
-                                  0.0930717662F, 0.101205952F, 0.112496071F, 0.11218635F);
-      return eachwise::fma(-a * (t * fit), function<exp2_op>{}(a * a * -0.72134752F), eachwise::relu(x));
+      return from_power(x, function<exp2_op>{}(exponent(x)));
     } else {
       const auto a = eachwise::fmin(eachwise::abs(x), 40.0);
       return eachwise::relu(x) - 0.5 * a * eachwise::erfc(a * 0.70710678118654752);
     }
+  }
+
+  template <class T>
+  EACHWISE_FN static auto exponent(T x) {
+    const auto a = eachwise::fmin(eachwise::abs(x), 15.0F);
+    return a * a * -0.72134752F;
+  }
+
+  template <class T, class Power>
+  EACHWISE_FN static auto from_power(T x, Power power) {
+    const auto a = eachwise::fmin(eachwise::abs(x), 15.0F);
+    const auto t = function<normal_reciprocal_op>{}(eachwise::fma(a, 0.28125F, 1.0F));
+    return eachwise::fma(-a * scaled_tail(t), power, eachwise::relu(x));
+  }
+
+  /// tail(a) exp(a^2 / 2) for t = 1 / (1 + 0.28125 a): a minimax fit up to a = 14.6, with a relative error of 2^-24.
+  template <class T>
+  EACHWISE_FN static auto scaled_tail(T t) {
+    return t * polynomial(t, 0.0221649203F, -0.0790991187F, 0.0606457181F, 0.0275301933F, 0.0497981757F, 0.0930717662F,
+                          0.101205952F, 0.112496071F, 0.11218635F);
   }
 };
 

@@ -40,9 +40,15 @@ struct euclidean_norm {
 
   template <class V, int N>
   EACHWISE_FN sums lift(const registers<V, N>& values) const {
-    const T plain_sum = squares(values, 1);
+    return classified([&](T scale) { return squares(values, scale); });
+  }
+
+  /// For a run whose values, times a scale, have this sum of squares.
+  template <class Squares>
+  EACHWISE_FN static sums classified(const Squares& squares_at) {
+    const T plain_sum = squares_at(1);
     if (plain_sum >= low && plain_sum <= high) return {0, plain_sum, 0};
-    const T scaled = squares(values, plain_sum < low ? grow : shrink);
+    const T scaled = squares_at(plain_sum < low ? grow : shrink);
     return plain_sum < low ? sums{scaled, 0, 0} : sums{0, 0, scaled};
   }
 
