@@ -80,6 +80,9 @@ void host_put(const iterator_out<Iterator>& source, i64 i, const Results& result
   if (results.kept(0)) source.iterator[i] = source.assignable(results.get(0));
 }
 
+/// nvcc's pass for the device must not see the loops: it would object to each host-only operator that they reach.
+inline constexpr bool is_pass_for_host = EACHWISE_ARCH == 0;
+
 template <bool Packed, class F, class... In>
 constexpr bool check_host_functor() {
   if constexpr (check_host_callable<F>()) {
@@ -114,7 +117,7 @@ void host_transform(cpu_target target, std::span<const i64> sizes, std::span<con
                     const std::tuple<In...>& ins, const std::tuple<Out...>& outs) {
   constexpr bool packed =
       runs_packed<F, type_list<typename In::type::element...>, type_list<typename Out::type::element...>>;
-  if constexpr (check_host_functor<packed, F, typename In::type...>()) {
+  if constexpr (check_host_functor<packed, F, typename In::type...>() && is_pass_for_host) {
     // Of the elements of all items from `item` on.
     const auto run_range = [&](std::size_t item, i64 first, i64 end) {
       for (F own = f; end > 0; first -= sizes[item], end -= sizes[item], ++item) {
@@ -190,7 +193,7 @@ void host_reduce(cpu_target target, std::span<const i64> sizes, R reducer, F map
                  const Results& results, bool total) {
   constexpr bool packed = runs_packed<F, type_list<typename In::type::element...>, type_list<void>>;
   if constexpr (check_host_callable<decltype(R::op)>() && check_host_callable<decltype(R::finish)>() &&
-                check_host_functor<packed, F, typename In::type...>()) {
+                check_host_functor<packed, F, typename In::type...>() && is_pass_for_host) {
     using state = state_t<R>;
     const auto threads_for = [](i64 elements, int most) {
       return static_cast<int>(elements / elements_worth_a_thread < most ? elements / elements_worth_a_thread : most);

@@ -56,10 +56,10 @@ struct variable {
 /// One step, as its row's formula sees it.
 class formula {
  public:
-  formula(const step& taken, std::vector<variable> arguments, const record& whole, const item_signature& signature,
+  formula(const step& taken, std::vector<variable> arguments, const record& whole, const item_signature& of_item,
           lowered& made)
       : common(taken.common),
-        signature(signature),
+        signature(of_item),
         step_(taken),
         arguments_(std::move(arguments)),
         record_(whole),

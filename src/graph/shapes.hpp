@@ -13,7 +13,7 @@ inline constexpr std::size_t most_dimensions = 16;
 
 /// PyTorch raises an IndexError for these, and a RuntimeError for the others.
 struct shape_error : std::runtime_error {
-  shape_error(const std::string& problem, bool is_index) : std::runtime_error(problem), is_index(is_index) {}
+  shape_error(const std::string& problem, bool of_index) : std::runtime_error(problem), is_index(of_index) {}
   bool is_index;
 };
 

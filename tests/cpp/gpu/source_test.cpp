@@ -18,7 +18,7 @@ inline bool has(const std::string& text, std::string_view part) { return text.fi
 
 TEST(Source, IsAFunctorAndASignature) {
   const std::string text = source_of([](expr x) { return call(op::exp, x); });
-  EXPECT_TRUE(has(text, "const auto v1 = cast<float>(eachwise::exp(x0));\n    return v1;")) << text;
+  EXPECT_TRUE(has(text, "const auto v1 = cast<float>(graph_functions::exp(x0));\n    return v1;")) << text;
   EXPECT_TRUE(has(text, "signature<type_list<array_in<float>>, type_list<array_out<float>>>")) << text;
 }
 

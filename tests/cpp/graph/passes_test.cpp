@@ -9,7 +9,7 @@ namespace passes_tests {
 using namespace eachwise::detail::engine;
 
 inline expr array(graph& g, unsigned slot) { return {&g, g.operand(op::array, slot, dtype::float32)}; }
-inline expr sum(expr x) { return x.reduce(op::sum, dtype::float32); }
+inline expr sum(expr x) { return {x.g, x.g->reduce(op::sum, dtype::float32, x.id)}; }
 
 /// Such as "0 1 -> 0 partials | partials -> carried", with an array's or a cell's slot.
 inline std::string outline(const pass_plan& plan) {
