@@ -37,7 +37,7 @@ NEEDED = {
 # Without these, some tests are skipped or run more slowly. They come along whenever pytest is fetched.
 WITH_PYTEST = ["expecttest", "pytest-xdist", "scikit-build-core"]
 # For the examples, and the recipes for other frameworks.
-WITH_ALL_TESTS = ["accelerate", "lightning", "matplotlib", "peft", "timm", "transformers"]
+WITH_ALL_TESTS = ["accelerate", "lightning", "matplotlib", "peft", "schedulefree", "timm", "transformers"]
 
 
 def numbers(version: str) -> list[int]:

@@ -1,6 +1,8 @@
 // How a graph is split: which passes there are, and what each reads and writes.
 #include <gtest/gtest.h>
 
+#include <set>
+
 #include "graph/formula.hpp"
 #include "graph/passes.hpp"
 
@@ -15,11 +17,13 @@ inline expr sum(expr x) { return {x.g, x.g->reduce(op::sum, dtype::float32, x.id
 inline std::string outline(const pass_plan& plan) {
   const auto words = [](const std::vector<connection>& ends) {
     constexpr const char* names[] = {"", "cell", "flag", "value", "index", "partials", "carried"};
-    std::string text;
+    std::multiset<std::string> sorted;  // their order follows that in which the compiler evaluates operands
     for (const connection& end : ends) {
-      text += names[static_cast<int>(end.kind)];
-      text += (end.kind == port::array || end.kind == port::cell ? std::to_string(end.slot) : "") + " ";
+      sorted.insert(names[static_cast<int>(end.kind)] +
+                    (end.kind == port::array || end.kind == port::cell ? std::to_string(end.slot) : ""));
     }
+    std::string text;
+    for (const std::string& word : sorted) text += word + " ";
     return text;
   };
   std::string text;
@@ -33,7 +37,7 @@ TEST(Passes, TheHostComputesWhatNeedsOnlyNumbers) {
   const expr kept = 1 - rate;
   g.write(target::array, 0, (array(g, 0) * kept).id);
   const pass_plan plan = split_into_passes(g);
-  EXPECT_EQ(outline(plan), "value 0 -> 0 ");
+  EXPECT_EQ(outline(plan), "0 value -> 0 ");
   EXPECT_EQ(plan.on_host.back(), kept.id);
 }
 
