@@ -14,7 +14,7 @@ struct cpu_target {
   int most_threads = 1;
 
   /// Shares a large call among up to so many threads, the calling one included. No result changes.
-  [[nodiscard]] cpu_target threads(int count) const {
+  [[nodiscard]] cpu_target threads(int count) const {  // NOLINT(readability-convert-member-functions-to-static)
     if (count < 1) fail("cpu.threads: count must be at least 1, not ", count);
     return {count};
   }

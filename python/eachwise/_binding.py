@@ -73,7 +73,11 @@ def _import_binding() -> ModuleType:
             "eachwise: this Python's C++ library is older than the compiler's: install a newer one "
             "(`conda install -c conda-forge libstdcxx-ng`), or build with an older g++"
         ) from problem
+    start(module, cache_folder("kernels"))
+    return module
+
+
+def start(module: ModuleType, kernel_cache: Path | None) -> None:
     # PyTorch's library exports the SLEEF that it uses itself.
     on_cpu = "libtorch_cpu.so", os.environ.get("EACHWISE_CPU", ""), _host_loops.load
-    module.start(str(cache_folder("kernels") or ""), nvrtc_paths(), torch.version.hip is None, *on_cpu)
-    return module
+    module.start(str(kernel_cache or ""), nvrtc_paths(), torch.version.hip is None, *on_cpu)

@@ -13,8 +13,9 @@ from torch._C._dynamo.eval_frame import get_eval_frame_callback as dynamo_callba
 from torch._compile import _disable_dynamo
 from torch.nn.utils import clip_grad
 from torch.optim import optimizer as stock_optimizer
+from torch.utils._pytree import tree_flatten, tree_unflatten
 
-__all__ = ["dynamo_callback"]
+__all__ = ["dynamo_callback", "tree_flatten", "tree_unflatten"]
 
 disable_dynamo: Callable[..., Any] = _disable_dynamo
 no_autocast: Any = torch._C._DisableAutocast

@@ -55,9 +55,11 @@ class lowering {
 
   lowered finish() {
     for (const step& each : record_.steps) take(each);
-    // A result is read first, so that it is not read from what this call is about to store.
+    // A result is read first, so that it is not read from what this call is about to store. A part of a reduction is
+    // taken as it was made, since later steps are meant for the whole.
     std::vector<variable> results;
-    for (const u32 position : record_.results) results.push_back(read(position));
+    for (const u32 position : record_.results) 
+      results.push_back(record_.partial ? variables_.at(position) : read(position));
     for (u32 slot = 0; slot < inputs_.size(); ++slot) {
       if (!written_[slot] || !inputs_[slot].has(is_written)) continue;
       const kind& input = signature_.inputs[slot];
@@ -83,7 +85,7 @@ class lowering {
   /// A tensor that was filled in parts is the result itself.
   void give(u32 slot, u32 position, expr value) {
     const storage& whole = storages_[places_[position].storage];
-    if (whole.buffer && !whole.is_ahead && whole.variable == position && whole.type == value.type() &&
+    if (!record_.partial && whole.buffer && !whole.is_ahead && whole.variable == position && whole.type == value.type() &&
         made_.buffers[*whole.buffer].slot == lowered::buffer::scratch) {
       made_.buffers[*whole.buffer].slot = slot;
       return;

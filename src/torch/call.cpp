@@ -28,7 +28,10 @@ prepared_call::key key_of(const list_call& call) {
     if (call.called.inputs[k].has(is_written) && !call.arguments[k].tensors.empty())
       name.first_written = footprint_of(call.arguments[k].tensor(0), 0, true).begin;
   }
-  if (name.first_written == 0 && call.is_shaped) name.first_written = call.arguments[call.leader].tensor(0).numel();
+  if (name.first_written == 0 && call.is_shaped && has_own_memory(call.arguments[call.leader].tensor(0))) {
+    for (const i64 size : call.arguments[call.leader].tensor(0).sizes())
+      name.first_written = name.first_written * 0x9E3779B1 + size;
+  }
   return name;
 }
 

@@ -84,7 +84,7 @@ def test_bench_filters_and_prints_json():
         ("one_small", op, "float32") for op in ("add_", "norm")
     ]
     assert report["rows"][0]["floor_us"] == pytest.approx(12_000 / report["ceiling_gb_s"] / 1e3)
-    assert ("no GPU" in report["device"]) != torch.cuda.is_available()
+    assert ("the CPU" in report["device"]) != torch.cuda.is_available()
     assert "[2/2] one_small norm" in done.stderr
 
 

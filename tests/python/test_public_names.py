@@ -27,7 +27,7 @@ IN_BOTH_FORMS = """
 """.split()
 MODULES = {
     "foreach": [*IN_BOTH_FORMS, *(f"{name}_" for name in IN_BOTH_FORMS), *"clone copy_ max norm powsum zero_".split()],
-    "optim": "SGD Adagrad Adam AdamW Lamb Lion Optimizer RMSprop".split(),
+    "optim": "SGD Adafactor Adagrad Adam AdamW Lamb Lion Muon Optimizer RMSprop pure".split(),
 }
 
 
@@ -56,7 +56,7 @@ def test_the_keys_of_stats():
     assert sorted(ew.stats()) == "cache_loads calls compiles fallbacks items launches operations".split()
 
 
-@pytest.mark.parametrize("name", MODULES["optim"])
+@pytest.mark.parametrize("name", [name for name in MODULES["optim"] if name[0].isupper()])
 def test_what_an_optimizer_adds_to_pytorch_s(name):
     added = set(dir(getattr(ew.optim, name))) - set(dir(torch.optim.Optimizer))
     assert (

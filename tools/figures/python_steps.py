@@ -76,6 +76,7 @@ _STEPS = {
     "python-shapes": _calls("shapes"),
     "python-reductions": _calls("reductions", "bfloat16 float32"),
     "python-optimizers": _calls("optimizers"),
+    "python-rules": _calls("rules"),
     "python-compiled-shapes": [
         *_calls("shapes", ops="bias_gelu swiglu channel_scale channel_scale_last rope transposed"),
         *_calls(

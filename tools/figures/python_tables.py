@@ -102,6 +102,18 @@ def unchanged_optimizers(cards: list[Card]) -> str:
     return by_card(cards, "optimizer", {f"`{name}`": name for name in names}, columns)
 
 
+def rules(cards: list[Card]) -> str:
+    def peer(row: PythonRow) -> str:
+        return next(name for name in row.eager if name != OURS)
+
+    columns: Columns = {
+        "eager": lambda row: amount(row.eager[OURS]),
+        "the peer's": lambda row: amount(row.eager[peer(row)]),
+        "speed-up": lambda row: factor(row.speed_up(peer(row))),
+    }
+    return _of_rows(cards, "op | workload", columns, "rules")
+
+
 def compiled_step(cards: list[Card]) -> str:
     columns: Columns = {
         "eager": lambda row: amount(row.eager[OURS]),

@@ -33,6 +33,7 @@ def tables(root: Path) -> dict[str, Callable[[list[Card]], str]]:
         "optimizer-step": python_tables.optimizer_step,
         "training-step": python_tables.training_step,
         "unchanged-optimizers": python_tables.unchanged_optimizers,
+        "rules": python_tables.rules,
         "compiled-step": python_tables.compiled_step,
         "unedited-scripts": python_tables.unedited_scripts,
         "under-enable": python_tables.under_enable,

@@ -16,6 +16,7 @@ from . import (
     memory_cases,
     optimizer_step_cases,
     reduction_cases,
+    rule_cases,
     shape_cases,
     startup,
     timing,
@@ -46,6 +47,7 @@ _SUITES = {
     "memory": Suite(memory_cases.CASES, ["gpt2", "qwen2_0.5b"], "bfloat16"),
     "training": Suite(training_cases.CASES, ["gpt2"], "float32"),
     "optimizers": Suite(unchanged_cases.CASES, ["resnet50", "vit_b_16"], "float32"),
+    "rules": Suite(rule_cases.CASES, [], "float32"),
     "overloads": Suite(enable_cases.OVERLOAD_CASES, ["resnet50", "one_small"], "float32"),
 }
 

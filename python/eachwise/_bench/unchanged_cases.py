@@ -45,22 +45,27 @@ def _optimizer(name: str, groups: int, parameters: list[Tensor]) -> Any:
     return optimizer
 
 
-def _twins(parameters: list[Tensor]) -> list[Tensor]:
+def twins_of(parameters: list[Tensor]) -> list[Tensor]:
     twins = [parameter.detach().clone().requires_grad_() for parameter in parameters]
     for twin, parameter in zip(twins, parameters, strict=True):
         twin.grad = None if parameter.grad is None else parameter.grad.clone()
     return twins
 
 
+def matrices_of(parameters: list[Tensor]) -> list[Tensor]:
+    """For Muon, which is not for embeddings."""
+    matrices = [each for each in parameters if each.dim() == 2 and max(each.shape) < 10_000]
+    matrices = matrices or [parameters[0].detach().view(1, -1).requires_grad_()]
+    for each in matrices:
+        each.grad = torch.randn_like(each)
+    return matrices
+
+
 def _inputs(name: str, groups: int, workload: Workload) -> Inputs:
     parameters = workload.parameters()
     workload.lists_made += 1000  # one set is more than the cache holds
-    if name == "Muon":  # it is for matrices, and not for embeddings
-        matrices = [each for each in parameters if each.dim() == 2 and max(each.shape) < 10_000]
-        parameters = matrices or [parameters[0].detach().view(1, -1).requires_grad_()]
-        for each in parameters:
-            each.grad = torch.randn_like(each)
-    twins = _twins(parameters)
+    parameters = matrices_of(parameters) if name == "Muon" else parameters
+    twins = twins_of(parameters)
     ours, plain = fuse_step(_optimizer(name, groups, parameters)), _optimizer(name, groups, twins)
 
     def check() -> None:
@@ -76,10 +81,10 @@ def _inputs(name: str, groups: int, workload: Workload) -> Inputs:
     @functools.cache
     def compiled() -> Callable[[], object]:
         torch.compiler.reset()
-        return torch.compile(_optimizer(name, groups, _twins(parameters)).step)
+        return torch.compile(_optimizer(name, groups, twins_of(parameters)).step)
 
     # The least that a step moves: it reads the gradients, and reads and writes the parameters and their state.
-    (largest,) = _twins([max(parameters, key=Tensor.numel)])
+    (largest,) = twins_of([max(parameters, key=Tensor.numel)])
     probe = _optimizer(name, 1, [largest])
     probe.step()
     lists = 1 + sum(isinstance(each, Tensor) and each.shape == largest.shape for each in probe.state[largest].values())

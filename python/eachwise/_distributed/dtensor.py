@@ -81,7 +81,7 @@ def shards_by_layout(tensors: Sequence[DTensor]) -> dict[Layout, list[Tensor]]:
     shards: dict[Layout, list[Tensor]] = defaultdict(list)
     for tensor in tensors:
         placements = tuple(Replicate() if placement.is_partial() else placement for placement in tensor.placements)
-        shards[tensor.device_mesh, placements].append(shards_of(_redistributed(tensor, tensor.device_mesh, placements)))
+        shards[tensor.device_mesh, placements].append(shards_of(redistributed(tensor, tensor.device_mesh, placements)))
     return shards
 
 
@@ -142,7 +142,7 @@ def keeps_blocks_whole(spec: Any, scales: torch.Size) -> bool:
     return all(dim <= last for dim, _ in sharded) and scales[last] % across == 0
 
 
-def _redistributed(tensor: DTensor, mesh: DeviceMesh, placements: tuple[Placement, ...]) -> DTensor:
+def redistributed(tensor: DTensor, mesh: DeviceMesh, placements: tuple[Placement, ...]) -> DTensor:
     """On the device where it was."""
     if (tensor.device_mesh, tensor.placements) == (mesh, placements):
         return tensor
@@ -156,7 +156,7 @@ def placed_like(tensor: Tensor, like: DTensor) -> DTensor:
         if is_left_out(like.device_mesh):
             return sharded_like(tensor.new_empty(0), like)
         tensor = replicated_like(tensor.to(like.device), like)
-    return _redistributed(tensor, like.device_mesh, like.placements)
+    return redistributed(tensor, like.device_mesh, like.placements)
 
 
 def sharded_like(shard: Tensor, like: DTensor) -> DTensor:
@@ -167,3 +167,21 @@ def sharded_like(shard: Tensor, like: DTensor) -> DTensor:
 def replicated_like(value: Tensor, like: DTensor) -> DTensor:
     whole: DTensor = dtensor_of(value, like.device_mesh, [Replicate()] * like.device_mesh.ndim, value)
     return whole
+
+
+def placements_beside(like: DTensor, shape: torch.Size) -> tuple[Placement, ...]:
+    """For a tensor of another shape: it is sharded along the dimensions that it has in common with `like`."""
+    common = [len(shape) == like.dim() and shape[dim] == size for dim, size in enumerate(like.shape)]
+    return tuple(each if hasattr(each, "dim") and common[each.dim] else Replicate() for each in like.placements)
+
+
+def blank_beside(like: DTensor, shape: torch.Size) -> DTensor:
+    """With those placements, and the memory of one element."""
+    placements, shard = placements_beside(like, shape), shards_of(like)
+    sharded = {each.dim for each in placements if hasattr(each, "dim")}
+    sizes = (
+        [0] if is_left_out(like.device_mesh) else [shard.size(d) if d in sharded else n for d, n in enumerate(shape)]
+    )
+    whole = torch.empty(shape, device="meta")
+    blank: DTensor = dtensor_of(shard.new_empty(()).expand(sizes), like.device_mesh, placements, whole)
+    return blank

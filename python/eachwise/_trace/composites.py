@@ -9,6 +9,7 @@ from torch import Tensor
 
 from .._distributed import dtensor_class
 from . import catalog
+from .outside import call_outside
 from .per_item import Numbers, integers_by_item, of_item
 from .refusal import refuse
 
@@ -79,6 +80,8 @@ def aminmax(input: Any, *, dim: Any = None, keepdim: bool = False) -> Any:
 
 def linalg_norm(input: Any, ord: Any = None, dim: Any = None, keepdim: bool = False, **kwargs: Any) -> Any:
     if ord is not None and not (isinstance(dim, int) or (dim is not None and len(dim) == 1)):
+        if input._trace.outside is not None:
+            return call_outside(input._trace, torch.linalg.norm, (input, ord, dim, keepdim), kwargs)
         refuse("`linalg.norm` with an order", "that of a matrix is not elementwise; call linalg.vector_norm")
     return torch.linalg.vector_norm(input, 2 if ord is None else ord, dim, keepdim, **kwargs)
 

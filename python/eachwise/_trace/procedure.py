@@ -10,7 +10,18 @@ from torch import Tensor
 from .. import _binding, _compat
 from .catalog import data
 from .kinds import Unsupported, typed_steps
-from .record import GRAD_ON, NUMBER_DTYPES, Fixed, Input, Record, Variable, needs_shapes, reduces, reduces_whole
+from .record import (
+    GRAD_ON,
+    NUMBER_DTYPES,
+    Fixed,
+    Input,
+    Record,
+    Variable,
+    alias_source,
+    needs_shapes,
+    reduces,
+    reduces_whole,
+)
 from .table import Parameter, trait
 
 ANY_REASON = ~0b10 & 0xFFFFFFFF
@@ -97,11 +108,11 @@ class Script:
                 skips = value != 0
             elif traits & trait.is_like_tensor and not isinstance(value, Tensor):
                 given[slot] = torch.full((), value, dtype=NUMBER_DTYPES[type(value)], device=inputs[0].device)
-        self.record.replay(given)
+        results = self.record.replay(given)
         for old, new, traits in zip(inputs, given, self.traits, strict=True):
             if traits & trait.is_written:
                 old.copy_(new if skips is None else torch.where(skips, old, new))
-        return []
+        return results
 
 
 def bind(script: Script, names: Sequence[str], parameters: Sequence[Parameter | None], *options: Any) -> Any:
@@ -138,13 +149,8 @@ def _input_traits(record: Record, form: Form) -> list[int]:
         name = step.entry.row.name
         if step.mode & GRAD_ON and name != "detach":
             tracked.update(step.variables())
-        # A cast to the dtype that a tensor already has gives the tensor itself.
-        if (
-            (name in ("to", "detach") or step.entry.row.traits & trait.aliases)
-            and step.args
-            and step.args[0] in aliases
-        ):
-            slot, has_counter = aliases[step.args[0]]
+        if (source := alias_source(step)) in aliases:
+            slot, has_counter = aliases[source]
             aliases[variable] = slot, has_counter and step.entry.function is not data
         if (target := step.target()) in aliases and not form.is_partial:
             slot, has_counter = aliases[target]

@@ -53,7 +53,12 @@ class Facts:
         self._shapes: dict[int, list[torch.Size]] = {}  # by those bits
         self._kinds: list[Kind] = []
         self._aliases: set[Variable] = set()
+        self.placeholders: set[Variable] = set()  # inputs that stand for the results of calls outside the engine
         self.positions: Sequence[int] = range(_binding.MOST_ITEMS)  # of the trace's items in the call's lists
+
+    def were_asked(self) -> bool:
+        """If not, the trace holds for tensors of any shapes, dtypes and devices."""
+        return bool(self._sources)
 
     def _sources_of(self, variable: Variable) -> tuple[int, int]:
         for position, step in enumerate(self._steps[len(self._sources) : variable + 1], len(self._sources)):

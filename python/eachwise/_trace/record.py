@@ -121,6 +121,14 @@ def _in_float(values: Iterable[Any], is_on_gpu: Callable[[Tensor], bool]) -> lis
     return [x.float() if isinstance(x, Tensor) and x.dtype in halves and is_on_gpu(x) else x for x in values]
 
 
+def alias_source(step: Step) -> Variable | None:
+    """The variable whose memory its result may share. A cast to the dtype that a tensor has gives that tensor."""
+    if isinstance(step, Input) or not step.args or type(step.args[0]) is not int:
+        return None
+    row = step.entry.row
+    return step.args[0] if row.name in ("to", "detach") or row.traits & trait.aliases else None
+
+
 def reduces(step: Step) -> bool:
     return isinstance(step, Operation) and bool(step.entry.row.traits & trait.reduces)
 

@@ -39,3 +39,7 @@ def refuse(what: str, way_out: str) -> NoReturn:
 
 def refuse_function(name: str) -> NoReturn:
     refuse(f"`{name}`", "it is not a traced elementwise function or reduction; call it outside the function")
+
+
+def refuse_impure(what: str) -> NoReturn:
+    refuse(f"{what} in a pure function", "it may use only its arguments; pass that in, or do not call it pure")

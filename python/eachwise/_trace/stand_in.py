@@ -9,10 +9,11 @@ from torch import Tensor
 
 from .. import _compat
 from . import catalog, composites, views
+from .outside import call_outside
 from .per_item import agreed, one_or_each, shape_or_shapes, tensors_in
 from .questions import per_item
 from .record import Operation, Variable
-from .refusal import Untraceable, refuse, refuse_function
+from .refusal import Untraceable, refuse, refuse_function, refuse_impure
 from .trace import Trace
 from .watcher import Watcher
 
@@ -53,6 +54,10 @@ class StandIn(Tensor, metaclass=_StandInType):
         first = next((arg for arg in (*args, *(kwargs or {}).values()) if type(arg) is StandIn), None)
         if function in _REWRITTEN:
             return _REWRITTEN[function](*args, **(kwargs or {}))
+        if function not in catalog.entries() and function is not Tensor.__setitem__:
+            trace = next(each for each in _compat.tree_flatten((args, kwargs))[0] if type(each) is StandIn)._trace
+            if trace.outside is not None:
+                return call_outside(trace, function, args, kwargs or {})
         if first is None:
             refuse(f"`{name}`", "it takes a list, and is not elementwise; call it outside the function")
         if function is Tensor.__setitem__:
@@ -72,7 +77,7 @@ class StandIn(Tensor, metaclass=_StandInType):
 
     def _own_tensors(self) -> Sequence[Tensor]:
         facts = self._trace.facts
-        return facts.argument(facts.unwidened(self._variable))
+        return () if self._variable in facts.placeholders else facts.argument(facts.unwidened(self._variable))
 
     def _attribute(self, name: str) -> Any:
         """Such as `grad`, or one that the user has set. Tensors among these become inputs."""
@@ -85,6 +90,8 @@ class StandIn(Tensor, metaclass=_StandInType):
             return trace.attributes[variable, name]
         values: list[Any] = [getattr(tensor, name, _ABSENT) for tensor in tensors] or [_ABSENT]
         kind = agreed(list(map(type, values)))
+        if trace.is_pure and tensors:
+            refuse_impure(f"a tensor's attribute `{name}`")
         if values[0] is _ABSENT:
             raise AttributeError(f"'Tensor' object has no attribute {name!r}")
         if issubclass(kind, Tensor):
@@ -121,6 +128,8 @@ class StandIn(Tensor, metaclass=_StandInType):
     def __hash__(self) -> int:
         """An argument finds its own entry in a dict, for which the call is split into its items."""
         tensors = self._own_tensors()
+        if tensors and self._trace.is_pure:
+            refuse_impure("an argument as a key")
         if tensors and not self._trace.facts.argument(self._variable):
             refuse("an argument as a key", "it stands for many tensors; set an attribute on each, and read that")
         return agreed(list(map(id, tensors))) if tensors else id(self)
@@ -137,7 +146,8 @@ class StandIn(Tensor, metaclass=_StandInType):
             key, found = map(facts.argument, step.variables())
             if len(found) == 1 and set(map(id, key)) == {id(found[0])}:
                 return True  # as a dict compares the key that it was given with the one that it holds
-        refuse("a branch on a tensor's value", "write torch.where(condition, a, b), torch.maximum or clamp")
+        way_out = "write torch.where(condition, a, b), torch.maximum or clamp"
+        refuse("a branch on a tensor's value", way_out + self._trace.note_on_values)
 
     def __repr__(self, **_: Any) -> str:  # type: ignore[override]
         return "<a stand-in for each item's tensor>"
@@ -190,9 +200,14 @@ class StandIn(Tensor, metaclass=_StandInType):
         return refuse_function("conj") if self.is_complex() else self
 
     def item(self) -> NoReturn:
-        refuse("reading a tensor's value in Python", "keep it a tensor, or return it and read it after the call")
+        refuse(
+            "reading a tensor's value in Python",
+            "keep it a tensor, or return it and read it after the call" + self._trace.note_on_values,
+        )
 
     def __getitem__(self, index: Any) -> Any:
+        if self._trace.outside is not None and not views.is_basic(index):
+            return call_outside(self._trace, Tensor.__getitem__, (self, index), {})
         found = views.getitem(self, index)
         self._trace.indexed = self._variable, index, found._variable
         return found
@@ -201,6 +216,9 @@ class StandIn(Tensor, metaclass=_StandInType):
         trace, is_tensor = self._trace, isinstance(value, Tensor)
         if type(index) is StandIn and not is_tensor and trace.facts.have_one_shape(self._variable, index._variable):
             self._call(Tensor.masked_fill_, (self, index, value))
+            return
+        if trace.outside is not None and not views.is_basic(index):
+            call_outside(trace, Tensor.__setitem__, (self, index, value), {})
             return
         # `x[i] += y` ends by assigning the view that it has written to.
         last = trace.indexed

@@ -26,7 +26,7 @@ from .record import (
     Step,
     Variable,
 )
-from .refusal import latest, refuse, refuse_function
+from .refusal import latest, refuse, refuse_function, refuse_impure
 from .table import Parameter, trait
 from .watcher import Watcher
 
@@ -42,6 +42,9 @@ class Trace:
 
     ragged: Sequence[Any] = ()  # shapes that the function got in place of one
     views = 0
+    note_on_values = ""  # for the refusal to read one
+    is_pure = False  # its record serves later calls, so it must take nothing from outside
+    outside: list[Any] | None = None  # the calls that are left to PyTorch, where that is allowed
     indexed: tuple[Variable, Any, Variable] | None = None  # the latest `x[index]`, and what it gave
 
     def __init__(self, stand_in_class: Any, watcher: Watcher, items: int, most_inputs: int = MOST_INPUTS) -> None:
@@ -135,11 +138,17 @@ class Trace:
     def _capture(self, tensor: Tensor) -> Variable:
         if id(tensor) not in self._captured:
             storage = _compat.storage_id(tensor)
+            if self.is_pure and storage not in self._watcher.local:
+                refuse_impure("a tensor from outside")
             if storage in self._watcher.taken:
                 refuse("a view of a tensor after a traced write to it", "make that tensor with zeros_like")
             self._watcher.captured[storage].append((self, len(self.inputs)))
             self._captured[id(tensor)] = self._input(tensor, "tensor", Input(tensor.dim() > 0))
         return self._captured[id(tensor)]
+
+    def variable_of(self, tensor: Tensor) -> Variable:
+        found: Variable = self._argument(tensor, entries()[Tensor.clone].row.parameters[0])
+        return found
 
     def keep_value(self, slot: int) -> None:
         """For a captured tensor that is about to change: steps so far read a copy, and later ones capture it anew."""
@@ -176,6 +185,9 @@ class Trace:
         if kind is float or kind is int or kind is complex:
             if len(self.inputs) < _FEW_INPUTS <= self.most_inputs:
                 return self._input(value, "number", _new(Input, (False, parameter, 0)))
+            if not self.most_inputs and self.is_pure and self.facts.were_asked():
+                self.most_inputs = MOST_INPUTS  # the number may come from a shape, which must compile nothing
+                return self._argument(value, parameter)
             key = (id(value), parameter)
             if key not in self._numbers and len(self.inputs) < self.most_inputs:
                 self._numbers[key] = self._input(value, "number", Input(False, parameter))

@@ -115,17 +115,21 @@ def _indexed(x: Any, index: Any, dim: int) -> Any:
     return _view("slice", x, (dim, start, stop, step))
 
 
+def is_basic(index: Any) -> bool:
+    """Whether it gives a view."""
+
+    def is_integer(each: Any) -> bool:
+        is_array = isinstance(each, Tensor) or type(each).__name__ == "ndarray"
+        return type(each) is not bool and not is_array and hasattr(each, "__index__")
+
+    parts = index if type(index) is tuple else (index,)
+    return all(is_integer(each) or each is None or each is ... or type(each) is slice for each in parts)
+
+
 def getitem(x: Any, index: Any) -> Any:
     parts = index if type(index) is tuple else (index,)
-    for each in parts:
-        is_integer = (
-            type(each) is not bool
-            and not isinstance(each, Tensor)
-            and type(each).__name__ != "ndarray"
-            and hasattr(each, "__index__")
-        )
-        if not (is_integer or each is None or each is ... or type(each) is slice):
-            refuse("indexing by a tensor, a list or a bool", "use torch.where or masked_fill_ for a mask")
+    if not is_basic(index):
+        refuse("indexing by a tensor, a list or a bool", "use torch.where or masked_fill_ for a mask")
     gaps = [at for at, each in enumerate(parts) if each is ...]
     if len(gaps) > 1:
         refuse("an index with several `...`", "write one")

@@ -10,7 +10,7 @@ from torch import Tensor
 from .. import _binding, _compat
 from .._distributed import shards_of
 from .per_item import Disagreement
-from .refusal import refuse, refuse_function
+from .refusal import refuse, refuse_function, refuse_impure
 
 
 class OneByOne(BaseException):
@@ -45,6 +45,10 @@ class Watcher:
         if self.taken.intersection(storages):
             refuse("this use of a tensor after a traced write to it", "make it with zeros_like, or assign the result")
         is_new = function is torch.ops.aten.lift_fresh.default
+        if self.trace.is_pure and torch.Tag.nondeterministic_seeded in function.tags:
+            refuse_impure("a random draw")
+        if self.trace.is_pure and not is_new and not self.local.issuperset(storages):
+            refuse_impure("a tensor from outside")
         # Data from Python or NumPy may be noise too, if it was made for an item's shape.
         if torch.Tag.nondeterministic_seeded in function.tags or (is_new and self.trace.gave_shape and given[0].dim()):
             self.split_into_items()

@@ -16,6 +16,7 @@ from .. import _binding, _compat
 from .._distributed import dtensor_class
 from ._kinds import Kind, as_operands, kinds_of, names_of
 from ._options import Group, Reads, check_storage, checked_operand, feature_operands, is_compact
+from ._pure import traceable
 from ._settling import settle
 from ._slots import AVERAGE, STEP, Moments
 
@@ -42,16 +43,17 @@ class Run:
 
     def __init__(self, optimizer: Any, reads: Reads | None, index: int, group: Group, first: int) -> None:
         numbers = feature_operands(index, group)
-        self.switches: tuple[bool, ...] = ()
+        self.switches: tuple[Any, ...] = ()
         if reads is not None:
             reads.add_operands(index, group, numbers)
-            self.switches = tuple(map(bool, map(group.__getitem__, reads.switches)))
+            self.switches = reads.switches_of(index, group)
         elif group.get("lr") is not None:
             checked_operand(index, "lr", group["lr"])
         self.group = group  # the first
-        self.state_names = (STEP, *optimizer.initial_state(group), *((AVERAGE,) if "ema_decay" in numbers else ()))
+        initial = optimizer.initial_state(group)
+        self.state_names = (STEP, *initial, *((AVERAGE,) if "ema_decay" in numbers else ()))
         self.compact: Moments | None = None  # if its parameters go by kind
-        if is_compact(group):
+        if is_compact(group) or any(map(callable, initial.values())):
             check_storage(f"param_groups[{index}]: ", group)
             self.compact = optimizer._moments(group)
         self.measures = group["max_grad_norm"] is not None or bool(group["skip_nonfinite"])
@@ -119,12 +121,12 @@ def _layouts(tensors: Sequence[Tensor]) -> list[tuple[Any, Any]]:
     return list(zip(_each(specs, "mesh"), _each(specs, "placements"), strict=True))
 
 
-def _align_shards(operands: dict[str, Any], layout: Any) -> None:
+def _align_shards(operands: dict[str, Any], layout: Any, kind: Kind) -> None:
     from .._distributed import dtensor
 
     params = operands["param"]
     for name in [name for name in operands if name != "param" and _is_elementwise(name)]:
-        if _layouts(operands[name]).count(layout) == len(params):
+        if _layouts(operands[name]).count(layout) == len(params) or name.removeprefix(MOMENT) in kind.own_shapes:
             continue
         if name != "grad":
             raise RuntimeError(f"the state {name.removeprefix(MOMENT)!r} of a DTensor is not sharded as that is")
@@ -151,7 +153,7 @@ def _alike(run: Run, operands: dict[str, Any], kind: Kind) -> Iterator[Batch]:
         labels = list(itertools.compress(labels, left))
         with torch.no_grad():
             if layout[0] is not None:
-                _align_shards(part, layout)
+                _align_shards(part, layout, kind)
             for name in part if is_complex else ():
                 if _is_elementwise(name):
                     part[name] = tuple(map(torch.view_as_real, map(Tensor.resolve_conj, part[name])))
@@ -164,23 +166,26 @@ def _batches(run: Run, operands: dict[str, Any], is_uniform: bool, kind: Kind = 
     )
 
 
-def _gather_by_kind(run: Run, moments: Moments, states: Any) -> list[Batch] | None:
-    try:
-        kinds = kinds_of(run.parameters, run.group, moments)
-    except TypeError:
+def _gather_by_kind(run: Run, moments: Moments, optimizer: Any) -> list[Batch] | None:
+    states, asker = optimizer.state, None
+    if any(callable(each.first) for each in moments.values()):
+        # What a pure rule's functions say of a shape is kept. Another rule's may say something else in each step.
+        asker = (optimizer._status.token, run.switches, *moments) if traceable(optimizer).traces else object()
+    if (kinds := kinds_of(run.parameters, run.group, moments, asker)) is None:
         return None
     batches: list[Batch] = []
     for kind, taken in kinds:
         groups = list(map(list, map(itertools.compress, run.parameters, taken)))
         firsts = run.firsts and list(itertools.accumulate(map(len, groups[:-1]), initial=0))
-        names, alike = names_of(kind, moments, AVERAGE in run.state_names)
+        names, alike = names_of(kind, AVERAGE in run.state_names)
         found = _binding.load().gather_step(groups, states, names, firsts, True, 1 if kind.is_offloaded else alike)
         if found is None:
             return None
         columns, counts, positions, is_uniform = found
         if not columns[0]:
             continue
-        if (state := as_operands(kind, columns[0], dict(zip(names[1:], columns[3:], strict=True)))) is None:
+        by_name = dict(zip(names[1:], columns[3:], strict=True))
+        if (state := as_operands(kind, columns[0], by_name, moments, asker)) is None:
             return None
         if run.firsts:
             places = list(itertools.chain(*map(itertools.compress, map(itertools.count, run.firsts), taken)))
@@ -189,16 +194,16 @@ def _gather_by_kind(run: Run, moments: Moments, states: Any) -> list[Batch] | No
     return batches
 
 
-def _gather(runs: list[Run], states: Any, checks_state: bool) -> list[Batch] | None:
+def _gather(runs: list[Run], optimizer: Any, checks_state: bool) -> list[Batch] | None:
     """None if some state must first be created, or something is wrong."""
     batches: list[Batch] = []
     for run in runs:
         if run.compact is not None:
-            if (by_kind := _gather_by_kind(run, run.compact, states)) is None:
+            if (by_kind := _gather_by_kind(run, run.compact, optimizer)) is None:
                 return None
             batches += by_kind
             continue
-        names = run.state_names
+        names, states = run.state_names, optimizer.state
         found = _binding.load().gather_step(run.parameters, states, names, run.firsts, checks_state, len(names))
         if found is None:
             return None
@@ -209,10 +214,10 @@ def _gather(runs: list[Run], states: Any, checks_state: bool) -> list[Batch] | N
 
 
 def batches_of(optimizer: Any, runs: list[Run], checks_state: bool) -> list[Batch]:
-    batches = _gather(runs, optimizer.state, checks_state)
+    batches = _gather(runs, optimizer, checks_state)
     if batches is None:
         settle(optimizer.param_groups, list(map(optimizer._moments, optimizer.param_groups)), optimizer.state)
-        batches = _gather(runs, optimizer.state, True)
+        batches = _gather(runs, optimizer, True)
     if batches is None:
         raise RuntimeError("the optimizer's parameters or state changed while it took a step")
     return batches

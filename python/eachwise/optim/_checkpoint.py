@@ -26,6 +26,7 @@ from ._slots import (
     Moments,
     Slot,
     average_dtype,
+    beside,
     can_hold,
     conversions,
     copy_like,
@@ -36,6 +37,7 @@ from ._slots import (
     has_nan,
     holds,
     moment_dtype,
+    moments_for,
     offloads,
     place_of,
     placed_like,
@@ -46,7 +48,7 @@ from ._slots import (
 FORMAT_KEY, FORMAT = "eachwise_format", 2
 _DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "int8": torch.int8}
 _BLANK = "eachwise_blank"
-_COUNTLESS_RULES = ("SGD", "RMSprop", "Lion")  # their formulas need no count from a checkpoint
+_COUNTLESS_RULES = ("SGD", "RMSprop", "Lion", "Muon")  # their formulas need no count from a checkpoint
 _WITHOUT_EFFECT = ("foreach", "fused", "capturable")
 
 
@@ -67,8 +69,9 @@ def plain_group(group: Group) -> Group:
     set_format(plain)
     if isinstance(plain["state_dtype"], torch.dtype):
         plain["state_dtype"] = str(plain["state_dtype"]).removeprefix("torch.")
-    if RULE_KEY in plain and "betas" in plain:
-        plain["betas"] = tuple(map(_plain, plain["betas"]))
+    for name in ("betas", "adamw_betas", "ns_coefficients", "eps") if RULE_KEY in plain else ():
+        if isinstance(plain.get(name), (tuple, list)) or (name in plain and name != "eps"):
+            plain[name] = tuple(map(_plain, plain[name]))
     return plain
 
 
@@ -102,7 +105,7 @@ def make_blank(optimizer: Any, saved: StateDict) -> None:
                 continue
             options = group | {"offload": False} | ({"ema_decay": 0} if AVERAGE in own else {})
             blank = saved["state"][key] = {**own, STEP: count_for(param, math.nan)}
-            moments = optimizer._moments(group)
+            moments = moments_for(param, optimizer._moments(group))
             uncoded = {name: each._replace(may_be_coded=False) for name, each in moments.items()}
             for name, slot in (slots_of(param, options, uncoded) | slots_of(param, options, moments)).items():
                 dtype = getattr(own.get(name), "dtype", slot.dtype)
@@ -248,7 +251,7 @@ class Load:
         return remaining | {param: state for param, state in placed.items() if state}
 
     def _read_entries(self, place: str, param: Tensor, state: Any, group: Group, is_own: bool) -> Group:
-        initial = self.optimizer._moments(group)
+        initial = moments_for(param, self.optimizer._moments(group))
         names = [STEP, *(name + end for name in initial for end in ("", CODES, SCALES)), AVERAGE, LOW_BITS]
         if not isinstance(state, Mapping):
             raise ValueError(f"the state of {place} must be a dict, not {type(state).__name__}")
@@ -282,7 +285,7 @@ class Load:
             )
         if len(missing) < len(initial):
             entries[STEP] = self._read_count(param, entries, group)
-            check_shapes(place, param, entries, [])
+            check_shapes(place, param, entries, {})
         return entries
 
     def _read_count(self, param: Tensor, entries: Group, group: Group) -> Any:
@@ -306,14 +309,14 @@ class Load:
         return all((shards_of(entries[name]) == fill_for(param, value)).all() for name, value in initial.items())
 
     def _place_state(self, param: Tensor, entries: Group, group: Group) -> Group:
-        moments, old = self.optimizer._moments(group), self.optimizer.state.get(param, {})
+        moments, old = moments_for(param, self.optimizer._moments(group)), self.optimizer.state.get(param, {})
         wanted = slots_of(param, group, moments)
         made = conversions(param, entries, moments, wanted)
         entries = {name: value for name, value in (entries | made).items() if value is not None}
         if LOW_BITS not in wanted and entries.pop(LOW_BITS, None) is not None:
             self.warnings.append("the checkpoint has the low bits of master weights, which these parameters lose")
         slots = {name: wanted[name] for name in entries.keys() & wanted.keys()}
-        for name in entries.keys() & moments:
+        for name in [name for name in entries.keys() & moments if moments[name].shape is None]:
             dtype = moment_dtype(param, group, torch.promote_types(entries[name].dtype, param.dtype))
             slots[name] = slots[name]._replace(dtype=dtype)
         if AVERAGE in entries:
@@ -360,7 +363,7 @@ class Load:
         self._targets.add(address)
         if is_own:  # torch.distributed.checkpoint has loaded into it
             return own, None
-        value = value if slot is None else placed_like(param, on_device(value))
+        value = value if slot is None else placed_like(beside(param, slot), on_device(value))
         if _storage(value) in self._storages:
             return own, shards_of(value).clone()
         self._sources.append(given)
@@ -388,7 +391,7 @@ class Load:
             for name in (self.optimizer.defaults.keys() & now.keys()).difference(_WITHOUT_EFFECT):
                 named.append((name, now[name]))
                 pairs = [(now[name], loaded[name])]
-                pairs = list(zip(*pairs[0], strict=False)) if name == "betas" else pairs
+                pairs = list(zip(*pairs[0], strict=False)) if name.endswith("betas") else pairs
                 if any(a is not b and (_tensors_in([a, b]) or a != b) for a, b in pairs):
                     unseen.add(name)
         for name, value in named:

@@ -10,6 +10,7 @@ _ALGORITHMS = {
     "amsgrad": "Adam",
     "beta2_decay": "Adafactor",
     "centered": "RMSprop",
+    "dampening": "SGD",
     "etas": "Rprop",
     "history_size": "LBFGS",
     "lambd": "ASGD",
@@ -43,8 +44,8 @@ def other_algorithm(saved: Group, defaults: Group) -> Iterator[str]:
             yield f"the checkpoint has the option {name!r} of {_ALGORITHMS[name]}, but the optimizer is {rule}"
         elif name in _ASSUMED and saved[name] != _ASSUMED[name]:
             yield f"the checkpoint has {name}={saved[name]}, which {rule} ignores"
-        elif name in ("always_adapt", "use_nvlamb") and not (saved[name] or saved.get("weight_decay")):
-            yield f"the checkpoint has {name}=False, but Lamb also scales the update of a group without weight decay"
+        elif name == "use_nvlamb" and not (saved[name] or saved.get("weight_decay") or "always_adapt" in defaults):
+            yield f"the checkpoint has {name}=False, so give Lamb always_adapt=False for its groups without weight decay"
     signs = {"bias_correction", "correct_bias", *_ALGORITHMS}
     if rule == "Adam" and "betas" in saved and signs.isdisjoint(saved):
         yield "the checkpoint lacks Adam's option 'amsgrad', so it may be one of RAdam or another variant"

@@ -1,4 +1,7 @@
-"""With 8-bit state, master weights or offload, a group's parameters differ in their slots, and go by kind."""
+"""Where a group's parameters differ in their slots, they go by kind.
+
+That is so with 8-bit state, master weights, offload, and state that a function starts.
+"""
 
 import functools
 import itertools
@@ -15,7 +18,7 @@ from . import _pinned
 from ._codes import CODES, SCALES, scales_shape
 from ._masters import HALVES, LOW_BITS, LOW_DTYPES
 from ._options import Group
-from ._slots import AVERAGE, STEP, Moments, blocks_of
+from ._slots import AVERAGE, STEP, Moments, blocks_of, moments_for
 
 _LONGEST_REGULAR_BLOCK = 4096
 
@@ -25,6 +28,8 @@ class Kind(NamedTuple):
     is_regular: bool = False  # its blocks are short runs of memory. Others take more passes, and would hold it up
     master: tuple[torch.dtype, torch.dtype] | None = None  # the dtypes of the parameter and of its low bits
     is_offloaded: bool = False
+    moments: tuple[tuple[str, bool], ...] = ()  # those that have the parameter's shape, and whether each is coded
+    own_shapes: tuple[str, ...] = ()  # the others
 
 
 @functools.lru_cache(maxsize=256)
@@ -33,24 +38,40 @@ def _known(*question: Any) -> list[Any]:
     return []
 
 
-def _kind(param: Tensor, spec: Any, is_coded: bool, master_bits: int | None, offloaded: Sequence[str]) -> Kind:
-    scales = blocks_of(param.shape, param.dtype, spec) if is_coded else None
+def _kind(param: Tensor, spec: Any, moments: Moments, in_8_bits: bool, bits: int | None, away: Sequence[str]) -> Kind:
+    moments = moments_for(param, moments)
+    may_be_coded = in_8_bits and any(each.may_be_coded for each in moments.values())
+    scales = blocks_of(param.shape, param.dtype, spec) if may_be_coded else None
     return Kind(
         scales is not None,
         scales is not None and param.is_contiguous() and param.numel() <= _LONGEST_REGULAR_BLOCK * scales.numel(),
-        (param.dtype, LOW_DTYPES[master_bits]) if master_bits and param.dtype in HALVES else None,
-        param.device.type in offloaded,
+        (param.dtype, LOW_DTYPES[bits]) if bits and param.dtype in HALVES else None,
+        param.device.type in away,
+        tuple((name, scales is not None and each.may_be_coded) for name, each in moments.items() if each.shape is None),
+        tuple(name for name, each in moments.items() if each.shape is not None),
     )
 
 
-def kinds_of(groups: list[Sequence[Tensor]], group: Group, moments: Moments) -> list[tuple[Kind, list[list[bool]]]]:
-    """Each kind, with the parameters of each group that are of it. Raises TypeError if one is no tensor."""
-    is_coded = group["state_dtype"] is torch.int8 and any(each.may_be_coded for each in moments.values())
-    options = is_coded, group.get("master_bits"), _pinned.DEVICES if group.get("offload") else ()
+def kinds_of(
+    groups: list[Sequence[Tensor]], group: Group, moments: Moments, asker: Any
+) -> list[tuple[Kind, list[list[bool]]]] | None:
+    """Each kind, with the parameters of each group that are of it; None if one is no tensor.
+
+    `asker` tells apart the functions that the moments start from.
+    """
+    away = _pinned.DEVICES if group.get("offload") else ()
+    options = group["state_dtype"] is torch.int8, group.get("master_bits"), away
     specs = [tuple(_compat.specs_of(params)) for params in groups] if dtensor_class() else ()
-    if not (known := _known(options, *map(_binding.load().forms_of, groups), *specs)):
+    try:
+        forms = list(map(_binding.load().forms_of, groups))
+    except TypeError:
+        return None
+    if not (
+        known := _known(options, asker, *moments, *(each.may_be_coded for each in moments.values()), *forms, *specs)
+    ):
         kinds = [
-            [_kind(param, spec, *options) for param, spec in zip(p, _compat.specs_of(p), strict=True)] for p in groups
+            [_kind(param, spec, moments, *options) for param, spec in zip(each, _compat.specs_of(each), strict=True)]
+            for each in groups
         ]
         # Coded ones go first: all later batches are checked before they run, which takes longer for those.
         distinct = sorted(dict.fromkeys(itertools.chain(*kinds)), key=operator.itemgetter(0, 1), reverse=True)
@@ -59,32 +80,35 @@ def kinds_of(groups: list[Sequence[Tensor]], group: Group, moments: Moments) -> 
     return found
 
 
-def names_of(kind: Kind, moments: Moments, has_average: bool) -> tuple[tuple[str, ...], int]:
-    """Its state's, and how many of them come before the scales."""
-    coded = [name for name, each in moments.items() if kind.is_coded and each.may_be_coded]
-    names = [STEP, *(name + CODES if name in coded else name for name in moments)]
+def names_of(kind: Kind, has_average: bool) -> tuple[tuple[str, ...], int]:
+    """Its state's, and how many of them come before those that lack the parameter's shape."""
+    names = [STEP, *(name + CODES if is_coded else name for name, is_coded in kind.moments)]
     names += [AVERAGE] * has_average + [LOW_BITS] * (kind.master is not None)
-    return (*names, *(name + SCALES for name in coded)), len(names)
+    return (*names, *(name + SCALES for name, is_coded in kind.moments if is_coded), *kind.own_shapes), len(names)
 
 
-def _fits(kind: Kind, param: Tensor, name: str, value: Tensor) -> bool:
+def _fits(kind: Kind, moments: Moments, param: Tensor, name: str, value: Tensor) -> bool:
     shape = scales_shape(param.shape) if name.endswith(SCALES) else param.shape
+    shape = moments_for(param, {name: moments[name]})[name].shape if name in kind.own_shapes else shape
     dtype = torch.int8 if name.endswith(CODES) else torch.float32 if name.endswith(SCALES) else value.dtype
     dtype = kind.master[1] if kind.master and name == LOW_BITS else dtype
     return (value.shape, value.dtype, value.device) == (shape, dtype, param.device)
 
 
-def as_operands(kind: Kind, params: Sequence[Tensor], state: dict[str, Any]) -> list[Any] | None:
+def as_operands(
+    kind: Kind, params: Sequence[Tensor], state: dict[str, Any], moments: Moments, asker: Any
+) -> list[Any] | None:
     """Takes a column for each name but the count. None if one does not fit its slot."""
     if kind.is_offloaded:
         state = {
-            name: each if name.endswith(SCALES) else tuple(map(_pinned.alias_of, each)) for name, each in state.items()
+            name: each if name.endswith(SCALES) or name in kind.own_shapes else tuple(map(_pinned.alias_of, each))
+            for name, each in state.items()
         }
     try:
-        known = _known(kind, *state, *map(_binding.load().forms_of, (params, *state.values())))
+        known = _known(kind, asker, *state, *map(_binding.load().forms_of, (params, *state.values())))
     except TypeError:  # one has no alias
         return None
     if not known:
         items = ((name, *each) for name, column in state.items() for each in zip(params, column, strict=True))
-        known.append(all(_fits(kind, param, name, value) for name, param, value in items))
+        known.append(all(_fits(kind, moments, param, name, value) for name, param, value in items))
     return list(state.values()) if known[0] else None

@@ -19,10 +19,23 @@ from .._distributed import shards_of
 from .._distributed.fsdp import drop_gathered_parameters, note_as_whole, refuse_flat_shards
 from . import _checkpoint, _masters, _pinned
 from ._options import Group, check_features
+from ._pure import traceable
 from ._settling import master_of, repair
-from ._slots import AVERAGE, STEP, Moment, Moments, fill_for, has_nan, placed_like, sharded_like, slots_of, write
+from ._slots import (
+    AVERAGE,
+    STEP,
+    First,
+    Moment,
+    Moments,
+    fill_for,
+    has_nan,
+    moments_for,
+    placed_like,
+    sharded_like,
+    slots_of,
+    write,
+)
 from ._step import take_step
-from ._update import traceable
 
 
 @dataclasses.dataclass
@@ -34,6 +47,7 @@ class _Status:
     may_have_unstarted_averages: bool = False  # which are NaN
     was_captured: bool = False
     orphans: list[Tensor] = dataclasses.field(default_factory=list)  # kept alive for a CUDA graph
+    token: object = dataclasses.field(default_factory=object)  # stands for the optimizer in caches
 
 
 class Optimizer(torch.optim.Optimizer):
@@ -53,6 +67,7 @@ class Optimizer(torch.optim.Optimizer):
     """
 
     _starts_with_state = False  # whether torch.optim's class of that name has state before its first step
+    _needs_shapes = False  # whether it would take a flat shard for a vector
 
     def __init__(
         self,
@@ -108,8 +123,12 @@ class Optimizer(torch.optim.Optimizer):
     def _parameters(self) -> list[Tensor]:
         return list(itertools.chain.from_iterable(group["params"] for group in self.param_groups))
 
-    def initial_state(self, group: Group) -> Mapping[str, float]:
-        """The tensors that the rule keeps for each parameter of this group, with the value that each starts at."""
+    def initial_state(self, group: Group) -> Mapping[str, First]:
+        """The tensors that the rule keeps for each parameter of this group, with the value that each starts at.
+
+        A function in place of a value gets a copy of the parameter. It gives a tensor of any shape, a value, or None
+        if that parameter has no such state. Which it gives must follow from the shape: it is tried on a meta tensor.
+        """
         return {}
 
     def _too_fine_for_8_bits(self, group: Group) -> tuple[str, ...]:
@@ -121,7 +140,7 @@ class Optimizer(torch.optim.Optimizer):
         return {name: Moment(first, rule.is_signed(name), name not in fine) for name, first in initial.items()}
 
     def rule(self, param: Tensor, grad: Tensor, state: dict[str, Tensor], group: Group) -> None:
-        """Updates one parameter and its state in place, in code that `eachwise.fuse` can trace.
+        """Updates one parameter and its state in place, in PyTorch code that does not branch on values.
 
         The tensors are float32 or wider. `grad` is a copy, unscaled and clipped. `state["step"]` is 1 at first.
         """
@@ -173,6 +192,9 @@ class Optimizer(torch.optim.Optimizer):
             if not isinstance(value, Tensor) or value.shape != param.shape or value.is_complex() != param.is_complex():
                 got = f"{value.dtype} of shape {tuple(value.shape)}" if isinstance(value, Tensor) else repr(type(value))
                 raise ValueError(f"values[{index}] is {got}, but its parameter is {param.dtype} {tuple(param.shape)}")
+        if any(callable(first) for group in self.param_groups for first in self.initial_state(group).values()):
+            for param, value in zip(params, values, strict=True):  # state may start from them
+                param.copy_(placed_like(param, value))
         self._complete_state(creates=True)
         drop_gathered_parameters()
         torch.clear_autocast_cache()
@@ -249,9 +271,9 @@ class Optimizer(torch.optim.Optimizer):
         """Adds what is missing, ahead of a step: to the state that is there, or with `creates` for all parameters."""
         wanted = []
         for group in self.param_groups:
-            moments = self._moments(group)
+            declared = self._moments(group)
             for param in group["params"]:
-                state = self.state.get(param, {})
+                state, moments = self.state.get(param, {}), moments_for(param, declared)
                 is_wanted = state or ((creates or self._starts_with_state) and param.requires_grad)
                 if is_wanted and any(state.get(name) is None for name in (STEP, *slots_of(param, group, moments))):
                     self._status.may_have_unstarted_averages |= group["ema_decay"] is not None and AVERAGE not in state

@@ -1,12 +1,16 @@
 """The options of a group, and the values that they may have."""
 
+import itertools
 import math
 import numbers
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, NoReturn, TypedDict
 
 import torch
 from torch import Tensor
+
+from .._trace.refusal import refuse
+from .._trace.stand_in import StandIn
 
 Group = dict[str, Any]
 
@@ -36,16 +40,20 @@ _AT_LEAST_0 = ("a finite number of at least 0", lambda x: 0 <= x < math.inf)
 _RANGES: dict[str, tuple[str, Callable[[float], bool]]] = {
     "lr": (_AT_LEAST_0[0], lambda x: -1e-12 <= x < math.inf),  # a schedule that ends at 0 may round to just below it
     **dict.fromkeys("eps weight_decay momentum alpha lr_decay initial_accumulator_value".split(), _AT_LEAST_0),
-    "dampening": ("a finite number", math.isfinite),
-    "betas": ("at least 0 and below 1", lambda x: 0 <= x < 1),
+    **dict.fromkeys("adamw_lr_ratio adamw_eps adamw_weight_decay".split(), _AT_LEAST_0),
+    **dict.fromkeys(["dampening", "ns_coefficients"], ("a finite number", math.isfinite)),
+    **dict.fromkeys(["betas", "adamw_betas"], ("at least 0 and below 1", lambda x: 0 <= x < 1)),
+    "beta2_decay": ("a finite number of at most 0", lambda x: -math.inf < x <= 0),
+    "d": ("at least 1", lambda x: x >= 1),
+    "": ("a number", lambda _: True),  # for the options of a user's rule
     "max_grad_norm": ("above 0, or None", lambda x: x > 0),
     "ema_decay": ("from 0 to 1, or None", lambda x: 0 <= x <= 1),
 }
 
 
-def check_number(place: str, name: str, value: Any, index: str = "") -> None:
+def check_number(place: str, name: str, value: Any, index: str = "", is_known: bool = True) -> None:
     """`place` names the group, and is empty for a constructor's argument."""
-    expected, holds = _RANGES[name]
+    expected, holds = _RANGES[name if is_known else ""]
     is_number = value.numel() == 1 if isinstance(value, Tensor) else isinstance(value, numbers.Real)
     if not is_number or isinstance(value, bool):
         got = f"a tensor of shape {tuple(value.shape)}" if isinstance(value, Tensor) else repr(value)
@@ -56,11 +64,11 @@ def check_number(place: str, name: str, value: Any, index: str = "") -> None:
 
 def check_numbers(place: str, group: Mapping[str, Any], names: Iterable[str]) -> None:
     for name in names:
-        if name != "betas":
+        if not name.endswith("betas"):
             check_number(place, name, group[name])
             continue
         if not hasattr(group[name], "__len__") or len(group[name]) != 2:
-            raise ValueError(f"{place}betas must be a pair of numbers, not {group[name]!r}")
+            raise ValueError(f"{place}{name} must be a pair of numbers, not {group[name]!r}")
         for position, beta in enumerate(group[name]):
             check_number(place, name, beta, f"[{position}]")
 
@@ -98,12 +106,14 @@ def as_operand(value: Any) -> float | Tensor:
     return value.reshape(()) if value.dim() else value
 
 
-def checked_operand(index: int, name: str, value: Any) -> float | Tensor:
+def checked_operand(index: int, name: str, value: Any, is_known: bool = True) -> float | Tensor:
     """For an option that may have been set since the last step. Reading a tensor's value would synchronize."""
-    if type(value) in (float, int) and _RANGES[name][1](value):
+    if type(value) in (float, int) and (not is_known or _RANGES[name][1](value)):
         return float(value)
+    if type(value) is StandIn:  # from the pure rule that calls this one
+        return value
     if not (isinstance(value, Tensor) and value.numel() == 1):
-        check_number(f"param_groups[{index}]: ", name, value)
+        check_number(f"param_groups[{index}]: ", name, value, is_known=is_known)
     return as_operand(value)
 
 
@@ -124,24 +134,73 @@ def feature_operands(index: int, group: Group) -> dict[str, Any]:
     return operands
 
 
-class Reads(NamedTuple):
-    """All the options that a rule reads."""
+class _Options(dict[str, Any]):
+    """What a pure rule gets in place of its group."""
 
-    numbers: tuple[str, ...]  # which it gets as 0-d tensors, so that its trace holds for any value
-    switches: tuple[str, ...]
+    named: tuple[str, ...] = ()
+
+    def __contains__(self, name: Any) -> bool:
+        if name not in self.named:
+            refuse(f"the option {name!r} in a pure rule", "name it among the `numbers` or the `switches` of `pure`")
+        return super().__contains__(name)
+
+    def __missing__(self, name: str) -> NoReturn:
+        self.__contains__(name)
+        raise KeyError(name)
+
+    def get(self, name: str, otherwise: Any = None) -> Any:
+        return self[name] if name in self else otherwise  # noqa: SIM401
+
+    def __setitem__(self, name: str, _: Any) -> NoReturn:
+        refuse(f"setting the option {name!r} in a pure rule", "keep that value in the state")
+
+
+def _frozen(value: Any) -> Any:
+    return tuple(map(_frozen, value)) if isinstance(value, (list, tuple)) else value
+
+
+class Reads:
+    """All the options that a pure rule reads."""
+
+    def __init__(self, numbers: tuple[str, ...], switches: tuple[str, ...]) -> None:
+        self.numbers, self.switches = numbers, switches
+        # Each with its operand's name, and whether all from 0 to 1 is in its range.
+        self._operands = [(name, f"group.{name}", name not in ("beta2_decay", "d")) for name in numbers]
+
+    def switches_of(self, index: int, group: Group) -> tuple[Any, ...]:
+        values = tuple(map(group.get, self.switches, itertools.repeat(...)))
+        try:
+            hash(values)
+        except TypeError:
+            values = _frozen(values)
+            for name, value in zip(self.switches, values, strict=True):
+                if value.__hash__ is None:
+                    problem = f"{name} is a switch of a pure rule, so it cannot be {type(value).__name__}"
+                    raise TypeError(f"param_groups[{index}]: {problem}") from None
+        return values
 
     def add_operands(self, index: int, group: Group, operands: dict[str, Any]) -> None:
-        for name in self.numbers:
+        """One for each number. A tuple or a list may hold several, and None is no operand."""
+        is_built_in = type(group) is dict and RULE_KEY in group
+        for name, operand, takes_fractions in self._operands:
             value = group[name]
-            if name == "betas":
-                operands["beta1"] = checked_operand(index, name, value[0])
-                operands["beta2"] = checked_operand(index, name, value[1])
-            else:
-                is_usual = type(value) is float and 0 <= value <= 1
-                operands[name] = value if is_usual else checked_operand(index, name, value)
+            if type(value) is float and 0 <= value < 1 and takes_fractions:
+                operands[operand] = value
+                continue
+            is_known = name in _RANGES and (is_built_in or name == "lr")
+            if isinstance(value, (tuple, list)) or (is_known and name.endswith("betas")):
+                for position, each in enumerate(value):
+                    if each is not None:
+                        operands[f"{operand}[{position}]"] = checked_operand(index, name, each, is_known)
+            elif value is not None or (is_known and name != "adamw_weight_decay"):
+                operands[operand] = checked_operand(index, name, value, is_known)
 
     def options(self, group: Group, operands: Mapping[str, Any]) -> Group:
-        """What the rule sees in place of its group."""
-        numbers = {name: operands[name] for name in self.numbers if name != "betas"}
-        betas = {"betas": (operands["beta1"], operands["beta2"])} if "betas" in self.numbers else {}
-        return numbers | betas | {name: group[name] for name in self.switches}
+        found = {name: _frozen(group[name]) for name in self.switches if name in group}
+        for name, operand, _ in self._operands:
+            is_one = operand in operands or group[name] is None
+            each = () if is_one else (operands.get(f"{operand}[{at}]") for at in range(len(group[name])))
+            found[name] = operands.get(operand) if is_one else tuple(each)
+        options = _Options(found)
+        options.named = self.numbers + self.switches
+        return options

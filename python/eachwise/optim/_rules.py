@@ -16,8 +16,8 @@ from .. import _compat
 from .._distributed import shards_of
 from ._optimizer import Optimizer
 from ._options import RULE_KEY, Features, FeaturesAndFused, Group, check_numbers
+from ._pure import State, pure
 from ._slots import STEP, Slot, count_for, filled_like, moment_dtype
-from ._update import State, traced_once
 
 Number = float | Tensor
 
@@ -27,6 +27,11 @@ _NOT_OPTIONS = ("self", "params", "features", "__class__")
 
 def _is_used(option: Number) -> bool:
     return isinstance(option, Tensor) or option != 0
+
+
+def direct(grad: Tensor, group: Group) -> None:
+    if group["maximize"]:
+        grad.neg_()
 
 
 def _add_decay(update: Tensor, param: Tensor, weight_decay: Tensor) -> None:
@@ -47,23 +52,23 @@ def _correction(beta: Tensor, step: Tensor) -> Tensor:
     return -torch.expm1(step * beta.log().type_as(step))
 
 
-def _adam_direction(grad: Tensor, state: State, group: Group) -> Tensor:
-    beta1, beta2 = group["betas"]
+def adam_direction(grad: Tensor, state: State, betas: tuple[Tensor, Tensor], eps: Tensor) -> Tensor:
+    beta1, beta2 = betas
     mean, square, step = state["exp_avg"], state["exp_avg_sq"], state["step"]
     _follow(mean, grad, beta1)
     _follow_square(square, grad, beta2)
     if "max_exp_avg_sq" in state:
         square = state["max_exp_avg_sq"].copy_(torch.maximum(state["max_exp_avg_sq"], square))
-    spread = square.sqrt() * _correction(beta2, step).rsqrt() + group["eps"].type_as(step)
+    spread = square.sqrt() * _correction(beta2, step).rsqrt() + eps.type_as(step)
     direction: Tensor = mean * _correction(beta1, step).reciprocal() / spread
     return direction
 
 
-class _BuiltIn(Optimizer):
+class BuiltIn(Optimizer):
     def __init__(self, arguments: dict[str, Any]) -> None:
         """From the `locals()` of a constructor."""
         defaults = {name: value for name, value in arguments.items() if name not in _NOT_OPTIONS}
-        defaults[RULE_KEY] = next(kind for kind in reversed(type(self).__mro__) if kind.__base__ is _BuiltIn).__name__
+        defaults[RULE_KEY] = next(kind for kind in reversed(type(self).__mro__) if kind.__base__ is BuiltIn).__name__
         super().__init__(arguments["params"], defaults, **arguments["features"])
 
     def _check_options(self, place: str, group: Group) -> None:
@@ -71,7 +76,7 @@ class _BuiltIn(Optimizer):
         check_numbers(place, group, [name for name in _NUMBERS if name in group])
 
 
-class Adam(_BuiltIn):
+class Adam(BuiltIn):
     """torch.optim.Adam, with the options of `Optimizer`."""
 
     def __init__(
@@ -96,13 +101,18 @@ class Adam(_BuiltIn):
     def initial_state(self, group: Group) -> Mapping[str, float]:
         return {"exp_avg": 0, "exp_avg_sq": 0, **({"max_exp_avg_sq": 0} if group["amsgrad"] else {})}
 
-    @traced_once("lr betas eps weight_decay", "decoupled_weight_decay", squares="exp_avg_sq max_exp_avg_sq")
+    @pure(
+        numbers="lr betas eps weight_decay",
+        switches="maximize decoupled_weight_decay",
+        squares="exp_avg_sq max_exp_avg_sq",
+    )
     def rule(self, param: Tensor, grad: Tensor, state: State, group: Group) -> None:
+        direct(grad, group)
         if group["decoupled_weight_decay"]:
             param *= 1 - group["lr"] * group["weight_decay"]
         else:
             _add_decay(grad, param, group["weight_decay"])
-        param -= group["lr"] * _adam_direction(grad, state, group)
+        param -= group["lr"] * adam_direction(grad, state, group["betas"], group["eps"])
 
 
 class AdamW(Adam):
@@ -124,7 +134,7 @@ class AdamW(Adam):
         fused: bool | None = None,
         **features: Unpack[Features],
     ) -> None:
-        _BuiltIn.__init__(self, locals() | {"decoupled_weight_decay": True})
+        BuiltIn.__init__(self, locals() | {"decoupled_weight_decay": True})
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
@@ -132,7 +142,7 @@ class AdamW(Adam):
             group["decoupled_weight_decay"] = True
 
 
-class SGD(_BuiltIn):
+class SGD(BuiltIn):
     """torch.optim.SGD, with the options of `Optimizer`."""
 
     def __init__(
@@ -157,8 +167,9 @@ class SGD(_BuiltIn):
     def initial_state(self, group: Group) -> Mapping[str, float]:
         return {"momentum_buffer": 0} if _is_used(group["momentum"]) else {}
 
-    @traced_once("lr momentum dampening weight_decay", "nesterov")
+    @pure(numbers="lr momentum dampening weight_decay", switches="maximize nesterov", squares=())
     def rule(self, param: Tensor, grad: Tensor, state: State, group: Group) -> None:
+        direct(grad, group)
         _add_decay(grad, param, group["weight_decay"])
         if "momentum_buffer" in state:
             velocity = state["momentum_buffer"]
@@ -178,7 +189,7 @@ class SGD(_BuiltIn):
                 saved["state"][key] = copy.deepcopy(state | {"momentum_buffer": None})
 
 
-class Adagrad(_BuiltIn):
+class Adagrad(BuiltIn):
     """torch.optim.Adagrad, with the options of `Optimizer`."""
 
     _starts_with_state = True
@@ -203,8 +214,9 @@ class Adagrad(_BuiltIn):
     def initial_state(self, group: Group) -> Mapping[str, float]:
         return {"sum": group["initial_accumulator_value"]}
 
-    @traced_once("lr lr_decay weight_decay eps", squares="sum")
+    @pure(numbers="lr lr_decay weight_decay eps", switches="maximize", squares="sum")
     def rule(self, param: Tensor, grad: Tensor, state: State, group: Group) -> None:
+        direct(grad, group)
         _add_decay(grad, param, group["weight_decay"])
         state["sum"] += grad * grad
         rate = group["lr"].type_as(param) / (1 + (state["step"] - 1) * group["lr_decay"].type_as(param))
@@ -221,7 +233,7 @@ class Adagrad(_BuiltIn):
                     saved["state"][key] = {STEP: count_for(param, 0), "sum": total}
 
 
-class RMSprop(_BuiltIn):
+class RMSprop(BuiltIn):
     """torch.optim.RMSprop, with the options of `Optimizer`."""
 
     def __init__(
@@ -248,8 +260,9 @@ class RMSprop(_BuiltIn):
     def _too_fine_for_8_bits(self, group: Group) -> tuple[str, ...]:
         return ("square_avg", "grad_avg") if group["centered"] else ()  # whose difference it divides by
 
-    @traced_once("lr alpha eps weight_decay momentum", squares="square_avg")
+    @pure(numbers="lr alpha eps weight_decay momentum", switches="maximize", squares="square_avg")
     def rule(self, param: Tensor, grad: Tensor, state: State, group: Group) -> None:
+        direct(grad, group)
         _add_decay(grad, param, group["weight_decay"])
         variance = state["square_avg"]
         _follow_square(variance, grad, group["alpha"])
@@ -263,7 +276,7 @@ class RMSprop(_BuiltIn):
         param -= group["lr"] * update
 
 
-class Lion(_BuiltIn):
+class Lion(BuiltIn):
     """Moves each element by the learning rate, against the sign of a blend of its gradient and its momentum."""
 
     def __init__(
@@ -281,16 +294,20 @@ class Lion(_BuiltIn):
     def initial_state(self, group: Group) -> Mapping[str, float]:
         return {"exp_avg": 0}
 
-    @traced_once("lr betas weight_decay")
+    @pure(numbers="lr betas weight_decay", switches="maximize", squares=())
     def rule(self, param: Tensor, grad: Tensor, state: State, group: Group) -> None:
+        direct(grad, group)
         beta1, beta2 = group["betas"]
         param *= 1 - group["lr"] * group["weight_decay"]
         param -= group["lr"] * state["exp_avg"].lerp(grad, (1 - beta1).type_as(grad)).sign()
         _follow(state["exp_avg"], grad, beta2)
 
 
-class Lamb(_BuiltIn):
-    """AdamW's update, scaled for each tensor to the learning rate times that tensor's norm."""
+class Lamb(BuiltIn):
+    """AdamW's update, scaled for each tensor to the learning rate times that tensor's norm.
+
+    With `always_adapt=False`, the update of a group without weight decay is not scaled.
+    """
 
     def __init__(
         self,
@@ -301,17 +318,22 @@ class Lamb(_BuiltIn):
         weight_decay: float = 1e-2,
         *,
         maximize: bool = False,
+        always_adapt: bool = True,
         **features: Unpack[FeaturesAndFused],
     ) -> None:
-        super().__init__(locals())
+        # Groups have the key only where it is False, since a new one would stop older distributed checkpoints.
+        super().__init__({name: value for name, value in locals().items() if name != "always_adapt" or not value})
 
     def initial_state(self, group: Group) -> Mapping[str, float]:
         return {"exp_avg": 0, "exp_avg_sq": 0}
 
-    @traced_once("lr betas eps weight_decay", squares="exp_avg_sq")
+    @pure(numbers="lr betas eps weight_decay", switches="maximize always_adapt", squares="exp_avg_sq")
     def rule(self, param: Tensor, grad: Tensor, state: State, group: Group) -> None:
-        update = _adam_direction(grad, state, group)
+        direct(grad, group)
+        update = adam_direction(grad, state, group["betas"], group["eps"])
         _add_decay(update, param, group["weight_decay"])
         size, length = param.norm(), update.norm()
         trust = torch.where((size > 0) & (length > 0), size / length, 1.0)
+        if not group.get("always_adapt", True):
+            trust = torch.where(group["weight_decay"] == 0, 1.0, trust)
         param -= group["lr"].type_as(param) * trust * update

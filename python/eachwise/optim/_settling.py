@@ -1,6 +1,6 @@
 """Creates the state that is missing, and repairs what does not fit its slots."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -22,6 +22,7 @@ from ._slots import (
     filled_like,
     fits,
     holds,
+    moments_for,
     place_of,
     placed_like,
     sharded_like,
@@ -29,7 +30,7 @@ from ._slots import (
 )
 
 
-def check_shapes(place: str, parameter: Tensor, state: Any, moments: Iterable[str]) -> None:
+def check_shapes(place: str, parameter: Tensor, state: Any, moments: Moments) -> None:
     """Of those entries that are there; and the dtypes of those that are not floating-point numbers alone."""
     if not isinstance(state, Mapping):
         raise ValueError(f"the state of {place} must be a dict, not {type(state).__name__}")
@@ -38,15 +39,15 @@ def check_shapes(place: str, parameter: Tensor, state: Any, moments: Iterable[st
         value = state.get(name)
         if value is not None and (not isinstance(value, Tensor) or value.shape != shape):
             got = f"has shape {tuple(value.shape)}" if isinstance(value, Tensor) else f"is {type(value).__name__}"
-            blocks = "" if not name.endswith(SCALES) else f", which takes {shape and tuple(shape)}"
+            blocks = "" if shape == parameter.shape else f", which takes {shape and tuple(shape)}"
             raise ValueError(
                 f"the state {name!r} of {place} {got}, but the parameter has shape {tuple(parameter.shape)}{blocks}"
             )
         if value is not None and dtypes and value.dtype not in dtypes:
             raise ValueError(f"the state {name!r} of {place} is {value.dtype}, but must be {dtypes[0]}")
 
-    for name in moments:
-        check(name, parameter.shape)
+    for name, moment in moments.items():
+        check(name, parameter.shape if moment.shape is None else moment.shape)
         check(name + CODES, parameter.shape, torch.int8)
         check(name + SCALES, scales_shape(parameter.shape), torch.float32)
         for there, missing in ((name + CODES, name + SCALES), (name + SCALES, name + CODES)):
@@ -127,8 +128,9 @@ def settle(groups: list[Group], all_moments: list[Moments], states: dict[Tensor,
                 raise TypeError(f"{place_of(index, position)} must be a tensor, not {type(parameter).__name__}")
             if parameter.grad is not None:
                 _check_gradient(place_of(index, position), parameter, parameter.grad)
-                check_shapes(place_of(index, position), parameter, states.get(parameter, {}), moments)
-                stepped.append((parameter, group, moments))
+                own = moments_for(parameter, moments)
+                check_shapes(place_of(index, position), parameter, states.get(parameter, {}), own)
+                stepped.append((parameter, group, own))
     if any(parameter.is_cuda for parameter, _, _ in stepped) and torch.cuda.is_current_stream_capturing():
         raise RuntimeError(
             "the optimizer's state cannot be created while a CUDA graph is captured, since each replay would reset it: "

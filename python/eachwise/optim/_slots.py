@@ -1,7 +1,8 @@
 """A parameter's state: its count, and slots that are kept in the parameter's layout, on its device or offloaded."""
 
 import math
-from collections.abc import Iterator, Mapping
+import numbers
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import torch
@@ -15,6 +16,9 @@ from ._masters import HALVES, LOW_BITS, LOW_DTYPES
 from ._options import Group
 
 STEP, AVERAGE = "step", "ema"
+
+First = float | Callable[[Tensor], Any]
+"""What a moment is filled with; or a function of the parameter that gives that, a tensor, or None for no moment."""
 
 _CONVERTED_AT_ONCE = 2**18  # elements, so that a conversion's temporaries take a few megabytes
 
@@ -39,9 +43,10 @@ def moment_dtype(parameter: Tensor, group: Group, otherwise: torch.dtype) -> tor
 class Moment(NamedTuple):
     """A tensor that a rule keeps."""
 
-    first: float
+    first: First
     is_signed: bool | None  # None if that is not known
     may_be_coded: bool
+    shape: Size | None = None  # if it is known not to be the parameter's
 
 
 Moments = Mapping[str, Moment]
@@ -50,10 +55,45 @@ Moments = Mapping[str, Moment]
 class Slot(NamedTuple):
     """A tensor of state: a moment, its codes or its scales, the average, or a master weight's low bits."""
 
-    first: float  # NaN for the average, which then starts from the weights that the first step finds
+    first: First  # NaN for the average, which then starts from the weights that the first step finds
     dtype: torch.dtype
     is_offloaded: bool = False
-    shape: Size | None = None  # for scales; all others have the parameter's
+    shape: Size | None = None  # for scales
+    own_shape: Size | None = None  # for a moment that lacks the parameter's
+
+
+def moments_for(parameter: Tensor, moments: Moments) -> Moments:
+    """Those that this parameter has. One that still starts from a function gets a tensor from it."""
+    found = {}
+    for name, moment in moments.items():
+        if not callable(moment.first):
+            found[name] = moment
+            continue
+        with _compat.unobserved(), torch.no_grad():
+            given = moment.first(torch.empty(parameter.shape, dtype=average_dtype(parameter), device="meta"))
+        if isinstance(given, numbers.Real):
+            found[name] = moment._replace(first=float(given))
+        elif isinstance(given, Tensor) and (given.shape == parameter.shape or not parameter.is_complex()):
+            shape = None if given.shape == parameter.shape else given.shape
+            found[name] = moment._replace(may_be_coded=False, shape=shape)
+        elif isinstance(given, Tensor):
+            raise TypeError(f"the state {name!r} of a complex parameter must have that parameter's shape")
+        elif given is not None:
+            got = type(given).__name__
+            raise TypeError(f"initial_state: the function for {name!r} must give a tensor, a number or None, not {got}")
+    return found
+
+
+def beside(parameter: Tensor, slot: Slot) -> Tensor:
+    """What the slot is laid out and sharded as. One number is a plain tensor on every rank."""
+    if slot.own_shape is None:
+        return parameter
+    if not (is_dtensor(parameter) and slot.own_shape):
+        blank: Tensor = shards_of(parameter).new_empty(()).expand(slot.own_shape)
+        return blank
+    from .._distributed import dtensor
+
+    return dtensor.blank_beside(parameter, slot.own_shape)  # type: ignore[arg-type]
 
 
 def holds(state: Mapping[str, Any], moment: str) -> bool:
@@ -75,10 +115,14 @@ def offloads(parameter: Tensor, group: Group) -> bool:
 
 
 def slots_of(parameter: Tensor, group: Group, moments: Moments) -> dict[str, Slot]:
+    """For the moments that `moments_for` gave."""
     slots, away, scales = {}, offloads(parameter, group), None
     if group["state_dtype"] is torch.int8:
         scales = blocks_of(parameter.shape, parameter.dtype, *_compat.specs_of([parameter]))
     for name, moment in moments.items():
+        if moment.shape is not None:
+            slots[name] = Slot(moment.first, average_dtype(parameter), own_shape=moment.shape)
+            continue
         if scales is None or not moment.may_be_coded:
             slots[name] = Slot(moment.first, moment_dtype(parameter, group, parameter.dtype), away)
             continue
@@ -95,7 +139,7 @@ def slots_of(parameter: Tensor, group: Group, moments: Moments) -> dict[str, Slo
 
 def placed_like(parameter: Tensor, value: Tensor) -> Tensor:
     if not is_dtensor(parameter):
-        return value.detach()
+        return value.detach().full_tensor() if is_dtensor(value) and not value.dim() else value.detach()  # type: ignore[attr-defined]
     from .._distributed import dtensor
 
     return dtensor.placed_like(value.detach(), parameter)  # type: ignore[arg-type]
@@ -111,6 +155,7 @@ def sharded_like(parameter: Any, shard: Tensor, shape: Size | None = None) -> Te
 
 def _empty(parameter: Tensor, slot: Slot) -> Tensor:
     """Beside the parameter's shard. On a rank that its mesh leaves out, DTensor's own ops give one on the CPU."""
+    parameter = beside(parameter, slot)
     shard = shards_of(parameter)
     if slot.shape is not None:
         sizes = [own * blocks // whole for own, blocks, whole in zip(shard.shape, slot.shape, parameter.shape)]  # noqa: B905
@@ -129,7 +174,7 @@ def write(target: Tensor, value: Tensor) -> Tensor:
 
 
 def copy_like(parameter: Tensor, value: Tensor, slot: Slot) -> Tensor:
-    return write(_empty(parameter, slot), placed_like(parameter, _pinned.on_device(value)))
+    return write(_empty(parameter, slot), placed_like(beside(parameter, slot), _pinned.on_device(value)))
 
 
 def has_nan(value: Tensor) -> bool:
@@ -147,6 +192,8 @@ def fill_for(parameter: Tensor, value: float) -> complex:
 
 
 def filled_like(parameter: Tensor, slot: Slot) -> Tensor:
+    if callable(slot.first):
+        return copy_like(parameter, slot.first(parameter.detach().to(average_dtype(parameter), copy=True)), slot)
     filled = _empty(parameter, slot)
     shards_of(_pinned.on_device(filled)).fill_(fill_for(parameter, slot.first))
     return filled
@@ -158,13 +205,14 @@ def fits(parameter: Tensor, value: Tensor, slot: Slot) -> bool:
         return False
     if _pinned.on_device(value).device != parameter.device:
         return False
-    if slot.shape is not None:
+    if slot.shape is not None or slot.own_shape is not None:
         return value.is_contiguous()
     return is_dtensor(parameter) or value.stride() == torch.empty_like(parameter, device="meta").stride()
 
 
 def can_hold(parameter: Tensor, value: Any, slot: Slot) -> bool:
     """Whether a step would take it as that slot."""
+    parameter = beside(parameter, slot)
     return (
         isinstance(value, Tensor)
         and (value.dtype, value.shape) == (slot.dtype, parameter.shape if slot.shape is None else slot.shape)

@@ -13,7 +13,8 @@ from .._trace.parts import run_parts
 from .._trace.procedure import UNLESS_DENSE
 from ._batches import Batch, batches_of, runs_of
 from ._options import as_operand
-from ._update import parts_of, traceable
+from ._pure import traceable
+from ._update import add_cells, known_parts_of, parts_of
 
 
 def _scaler_value(value: Any) -> Tensor | None:
@@ -45,9 +46,11 @@ def take_step(optimizer: Any) -> Tensor | None:
     rule = traceable(optimizer)
     runs = runs_of(optimizer, rule.reads)
     measures = False
-    checks_state = rule.reads is None  # a user's rule may ask anything about its state while it is traced
+    checks_state = rule.traces is None or not rule.traces.are_elementwise
     for run in runs:
         checks_state |= run.compact is not None
+        if optimizer._needs_shapes:
+            refuse_flat_shards(run.parameters, rule.name)
         if run.measures:
             measures = True
             refuse_flat_shards(run.parameters, "max_grad_norm and skip_nonfinite")
@@ -60,7 +63,10 @@ def take_step(optimizer: Any) -> Tensor | None:
         devices = (param.device for group in optimizer.param_groups for param in group["params"])
         return torch.zeros((), dtype=torch.float32, device=next(devices, None)) if measures else None
     norm = _measure(batches, grad_scale, found_inf) if measures else None
-    if not run_parts(parts_of(rule, batches, norm, grad_scale, found_inf), 0 if checks_state else UNLESS_DENSE):
-        # Some state must be repaired, or some item is PyTorch's.
-        run_parts(parts_of(rule, batches_of(optimizer, runs, True), norm, grad_scale, found_inf))
+    add_cells(batches, norm, grad_scale, found_inf)
+    if checks_state:
+        run_parts(parts_of(rule, batches))
+    elif not (parts := known_parts_of(rule, batches)) or not run_parts(parts, UNLESS_DENSE):
+        # The rule must be traced, some state must be repaired, or some item is PyTorch's.
+        run_parts(parts_of(rule, add_cells(batches_of(optimizer, runs, True), norm, grad_scale, found_inf)))
     return norm.rounded if norm else None

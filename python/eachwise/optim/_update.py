@@ -1,18 +1,20 @@
 """The second pass of a step: a rule, traced with all that a step does around it, to make one pass over memory."""
 
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from .. import _binding
 from .._distributed.fsdp import refuse_flat_shards
 from .._trace.parts import Part, trace_in_parts
-from .._trace.per_item import holds_tensors
+from .._trace.per_item import holds_tensors, of_items
 from .._trace.precision import noise, round_stochastically, widen
-from .._trace.procedure import Form, Procedure, procedure_for
+from .._trace.procedure import Form, procedure_for
 from .._trace.record import MOST_INPUTS, MOST_LISTS, needs_shapes
+from .._trace.staged import Staged
 from .._trace.stand_in import stand_in_class
 from .._trace.table import trait
 from .._trace.trace import Trace
@@ -21,67 +23,18 @@ from . import _codes, _masters
 from ._batches import MOMENT, Batch
 from ._codes import CODES, SCALES
 from ._kinds import Kind
-from ._options import Group, Reads, as_operand
+from ._options import Group, as_operand
+from ._pure import State, Traceable
 from ._slots import AVERAGE, STEP
-
-State = dict[str, Tensor]
 
 SKIP = "skip"
 """The operand that calls a step off from the device."""
 
 _LOW_BITS = MOMENT + _masters.LOW_BITS
 _CLIP_GUARD = 1e-6  # as in torch.nn.utils.clip_grad_norm_
+_NOTE_ON_NUMBERS = ". A pure rule's `numbers` are tensors too, and its `switches` are not"
 _STREAMS_A_STEP = 32  # one for each tensor that a step can store; resumed runs rely on it
 _PLACES_APART = 0x9E3779B1  # the golden section of 2^32, which spreads the parameters' counters most evenly
-
-
-class Traceable(NamedTuple):
-    name: str
-    function: Callable[[Tensor, Tensor, State, Group], Any]
-    reads: Reads | None  # None for a user's rule, which is traced in each step so that nothing that it reads goes stale
-    # A built-in rule's, by its switches and operands; each with the inputs that follow those.
-    procedures: dict[Any, tuple[Procedure, list[Any]]]
-    squares: Sequence[str] | None = None  # the moments that are never negative, if that is known
-
-    def is_signed(self, moment: str) -> bool | None:
-        return None if self.squares is None else moment not in self.squares
-
-
-# By identity: functools.wraps would copy an attribute to a user's wrapper.
-_MARKED: dict[Any, Traceable] = {}
-
-
-def traced_once(
-    numbers: str, switches: str = "", squares: str = ""
-) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """For a rule that reads only these options, and nothing of `self`. `maximize` is applied for it."""
-    reads = Reads(tuple(numbers.split()), ("maximize", *switches.split()))
-
-    def mark(rule: Callable[..., None]) -> Callable[..., None]:
-        def directed(param: Tensor, grad: Tensor, state: State, options: Group) -> None:
-            rule(None, param, grad.neg_() if options["maximize"] else grad, state, options)
-
-        @functools.wraps(rule)
-        def within_another(self: Any, param: Tensor, grad: Tensor, state: State, group: Group) -> None:
-            numbers: dict[str, Any] = {}
-            reads.add_operands(0, group, numbers)
-            operands = {
-                name: torch.tensor(value, dtype=torch.float64, device="cpu") if type(value) is float else value
-                for name, value in numbers.items()
-            }
-            directed(param, grad, state, reads.options(group, operands))
-
-        _MARKED[within_another] = Traceable(rule.__qualname__.partition(".")[0], directed, reads, {}, squares.split())
-        return within_another
-
-    return mark
-
-
-def traceable(optimizer: Any) -> Traceable:
-    rule = optimizer.rule
-    return _MARKED.get(getattr(rule, "__func__", None)) or Traceable(
-        ascii(type(optimizer).__name__)[1:-1], rule, None, {}
-    )
 
 
 def _gradient(given: dict[str, Any], param: Tensor) -> Tensor:
@@ -138,7 +91,7 @@ def _store(rule: Traceable, batch: Batch, given: dict[str, Any], values: dict[st
 def _whole_step(rule: Traceable, batch: Batch, group: Group, given: dict[str, Any]) -> bool:
     """What a step does to one parameter. `given` has a stand-in for each operand of the batch.
 
-    Says whether the batch is sharded, and the rule itself has views or names dimensions.
+    Says whether the batch is sharded, and the rule itself has views, dimensions or state of another shape.
     """
     param = given["param"]._call(widen, (given["param"],))
     if batch.kind.master is not None:
@@ -155,9 +108,12 @@ def _whole_step(rule: Traceable, batch: Batch, group: Group, given: dict[str, An
     first = len(trace.steps)
     if rule.reads is None:
         trace.asks_dtypes, trace.most_inputs = True, MOST_INPUTS
+    else:
+        trace.is_pure, trace.note_on_values = True, _NOTE_ON_NUMBERS
+    trace.outside = []
     returned = rule.function(param, grad, state, group)
-    trace.asks_dtypes, trace.most_inputs = False, 0
-    has_shapes = batch.layout is not None and any(map(needs_shapes, trace.steps[first:]))
+    trace.asks_dtypes, trace.most_inputs, trace.is_pure = False, 0, False
+    has_shapes = batch.layout is not None and (batch.kind.own_shapes or any(map(needs_shapes, trace.steps[first:])))
     if returned is not None:
         raise TypeError("rule must change the parameter and its state in place, and return None")
     if unknown := state.keys() ^ passed.keys():
@@ -169,10 +125,11 @@ def _whole_step(rule: Traceable, batch: Batch, group: Group, given: dict[str, An
     if AVERAGE in given:
         weight = _weight(given, batch.kind).type_as(average)
         average.copy_(started.lerp_(weight, (1 - given["ema_decay"]).type_as(average)))
-    return has_shapes
+    return bool(has_shapes)
 
 
 def _trace(rule: Traceable, batch: Batch, watcher: Watcher, operands: dict[str, Any], items: Sequence[int]) -> Part:
+    """What it has `returned` is whether the part holds only for parameters of these shapes, dtypes and devices."""
     trace = Trace(stand_in_class(), watcher, len(items), most_inputs=0)
     trace.asks_dtypes, trace.facts.positions = False, items
     traits = {SKIP: trait.holds_one_value | trait.skips_call}
@@ -188,22 +145,22 @@ def _trace(rule: Traceable, batch: Batch, watcher: Watcher, operands: dict[str, 
         group = group | {"lr": as_operand(group["lr"])}
     with torch.no_grad():
         has_shapes = trace.run(rule.name, _whole_step, rule, batch, group, given)
-    form = Form(is_step=True, count_at=list(operands).index(STEP), is_rough=batch.kind.is_coded)
-    procedure = procedure_for(rule.name, trace.finish([]), tuple(trace.names), form)
+    count_at = None if batch.kind.own_shapes else list(operands).index(STEP)
+    form = Form(is_step=True, count_at=count_at, is_rough=batch.kind.is_coded)
+    procedure: Any = procedure_for(rule.name, trace.finish([]), tuple(trace.names), form)
+    if trace.outside:
+        return Part(items, Staged(procedure, trace, batch.layout), trace.inputs, True)
     if not has_shapes:
-        return Part(items, procedure, trace.inputs, None, batch.layout)
+        return Part(items, procedure, trace.inputs, trace.facts.were_asked(), batch.layout)
     from .._distributed.procedures import layout_of
 
-    return Part(items, procedure, trace.inputs, None, layout_of(procedure, trace.inputs, len(items)))
+    return Part(items, procedure, trace.inputs, True, layout_of(procedure, trace.inputs, len(items)))
 
 
-def parts_of(
-    rule: Traceable, batches: list[Batch], norm: Any, grad_scale: Tensor | None, found_inf: Tensor | None
-) -> list[Part]:
-    """Nothing runs yet, so a rule that cannot be traced changes no parameter."""
-    parts, watcher = [], None
+def add_cells(batches: list[Batch], norm: Any, grad_scale: Tensor | None, found_inf: Tensor | None) -> list[Batch]:
+    """Adds the operands that come from the first pass and from a `GradScaler`."""
     for batch in batches:
-        operands, items = batch.operands, len(batch.operands["param"])
+        operands = batch.operands
         skip = norm.skips if norm and batch.run.group["skip_nonfinite"] else found_inf
         for name, cell in (
             ("norm", norm.unrounded if "max_grad_norm" in operands else None),
@@ -212,18 +169,62 @@ def parts_of(
         ):
             if cell is not None:
                 operands[name] = cell if cell.device == batch.device else cell.to(batch.device)
-        key = (batch.run.switches, batch.run.group["stochastic_rounding"], batch.kind.master, *operands)
-        if known := rule.procedures.get(key):
-            traced = [Part(range(items), known[0], [*operands.values(), *known[1]], None, batch.layout)]
-        else:
-            operands["grad"] = tuple(operands["grad"])
+    return batches
+
+
+def _room(rule: Traceable, batch: Batch, is_particular: bool) -> list[Part]:
+    """Where a pure rule's parts are kept, each with the inputs that follow the batch's operands."""
+    if rule.traces is None:
+        return []
+    key = (batch.run.switches, batch.run.group["stochastic_rounding"], batch.kind, batch.layout, *batch.operands)
+    if not is_particular:
+        return rule.traces.known(*key)
+    params = batch.operands["param"]
+    forms = _binding.load().forms_of(params), *map(type, batch.operands.values()), *map(type, params)
+    return rule.traces.known(forms, *key)
+
+
+def known_parts(rule: Traceable, batch: Batch) -> list[Part]:
+    """None if the rule must be traced."""
+    operands = batch.operands
+    if known := _room(rule, batch, False):
+        inputs = [*operands.values(), *known[0].inputs]
+        return [Part(range(len(operands["param"])), known[0].procedure, inputs, None, batch.layout)]
+    operands["grad"] = tuple(operands["grad"])
+    known = _room(rule, batch, True)
+    return [part._replace(inputs=of_items(operands.values(), part.items) + part.inputs) for part in known]
+
+
+def parts_of(rule: Traceable, batches: list[Batch]) -> list[Part]:
+    """Nothing runs yet, so a rule that cannot be traced changes no parameter."""
+    parts, watcher = [], None
+    for batch in batches:
+        operands, items = batch.operands, len(batch.operands["param"])
+        if not (traced := known_parts(rule, batch)):
             watcher = watcher or Watcher([value for each in batches for value in each.operands.values()])
             traced = trace_in_parts(functools.partial(_trace, rule, batch), watcher, operands, items, lambda _: None)
-            if rule.reads is not None:
-                rule.procedures[key] = traced[0].procedure, traced[0].inputs[len(operands) :]
-        for part in traced:
-            if part.procedure.reduces:
-                what = "state_dtype=torch.int8" if batch.kind.is_coded else "a rule's reductions and views"
-                refuse_flat_shards(batch.run.parameters, what)
-        parts += traced
+            is_particular = len(traced) > 1 or traced[0].returned
+            _room(rule, batch, is_particular).extend(
+                part._replace(inputs=part.inputs[len(operands) :]) for part in traced
+            )
+            if (
+                rule.traces is not None
+                and (is_particular or traced[0].procedure.needs_shapes)
+                and not batch.run.compact
+            ):
+                rule.traces.are_elementwise = False
+        parts += _unless_flat(batch, traced)
     return parts
+
+
+def _unless_flat(batch: Batch, parts: list[Part]) -> list[Part]:
+    if batch.kind.own_shapes or any(part.procedure.reduces for part in parts):
+        what = "state_dtype=torch.int8" if batch.kind.is_coded else "a rule's reductions and views"
+        refuse_flat_shards(batch.run.parameters, what)
+    return parts
+
+
+def known_parts_of(rule: Traceable, batches: list[Batch]) -> list[Part]:
+    """None unless all are known."""
+    found = [_unless_flat(batch, known_parts(rule, batch)) for batch in batches]
+    return [part for parts in found for part in parts] if all(found) else []

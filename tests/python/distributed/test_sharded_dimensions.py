@@ -29,6 +29,10 @@ def factored(x):
     return (x * (rows / rows.mean(-1, keepdim=True)).unsqueeze(-1).rsqrt() * columns.unsqueeze(-2).rsqrt(),)
 
 
+def written_after(x):
+    return x.sum().add_(1), x.norm(dim=0).square_().clamp_(max=10), x * x.amax(0, keepdim=True).neg_()
+
+
 def compare(world, function, mesh, placements):
     """Gives what went to PyTorch."""
     wholes = [make(shape, torch.float64, world.device) for shape in SHAPES]
@@ -44,7 +48,7 @@ def compare(world, function, mesh, placements):
 def a_reduction_along_a_sharded_dimension_is_global(world):
     line = init_device_mesh(world.device, (torch.distributed.get_world_size(),))
     grid = init_device_mesh(world.device, (1, line.size()))
-    for function in (along(0), along(1), along(-1), factored):
+    for function in (along(0), along(1), along(-1), factored, written_after):
         for mesh, placements in [(line, [Shard(0)]), (line, [Replicate()]), (grid, [Shard(0), Shard(1)])]:
             assert compare(world, function, mesh, placements) == {}
 

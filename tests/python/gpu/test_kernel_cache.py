@@ -12,7 +12,7 @@ from harness import counting, needs_nvrtc
 
 
 def use_cache(folder):
-    _binding.load().start(str(folder or ""), [], torch.version.hip is None)
+    _binding.start(_binding.load(), folder)
 
 
 @pytest.fixture

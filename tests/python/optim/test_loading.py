@@ -261,10 +261,10 @@ def test_another_algorithms_checkpoint_is_named_before_any_write(theirs, steps, 
     assert_identical(snapshot(opt), before)
 
 
-@pytest.mark.parametrize("option", [{"trust_clip": True}, {"bias_correction": False}, {"weight_decay": 0}], ids=str)
+@pytest.mark.parametrize("option", [{"trust_clip": True}, {"bias_correction": False}], ids=str)
 def test_an_option_of_timms_that_changes_the_formula_is_named(option):
     theirs = pytest.importorskip("timm.optim").Lamb(parameters("cpu"), **option)
-    with pytest.warns(UserWarning, match="always_adapt" if "weight_decay" in option else next(iter(option))):
+    with pytest.warns(UserWarning, match=next(iter(option))):
         ew.optim.Lamb(parameters("cpu")).load_state_dict(theirs.state_dict())
 
 

@@ -17,12 +17,12 @@ from torch.optim.optimizer import register_optimizer_step_post_hook, register_op
 from optim_reference import Twin
 import eachwise
 
-twins, norms = {}, {}
+twins, norms, steps = {}, {}, {}
 
 def before(optimizer, args, kwargs):
     if isinstance(optimizer, eachwise.optim.Optimizer) and optimizer not in twins:
         options = {name: optimizer.defaults[name] for name in ("max_grad_norm", "ema_decay")}
-        groups = [{key: group[key] for key in ("params", "weight_decay")} for group in optimizer.param_groups]
+        groups = [{key: group[key] for key in ("params", "weight_decay", "betas", "eps")} for group in optimizer.param_groups]
         twins[optimizer] = Twin("AdamW", groups, **options)
 
 def after(optimizer, args, kwargs):
@@ -31,12 +31,15 @@ def after(optimizer, args, kwargs):
             group["lr"] = own["lr"]
         twin.step()
         twin.assert_followed_by(optimizer, 1e-4)
-        norms.setdefault(optimizer, []).append(optimizer.grad_norm.item() / twin.max_grad_norm)
+        steps[optimizer] = steps.get(optimizer, 0) + 1
+        if twin.max_grad_norm:
+            norms.setdefault(optimizer, []).append(optimizer.grad_norm.item() / twin.max_grad_norm)
 
 register_optimizer_step_pre_hook(before)
 register_optimizer_step_post_hook(after)
 exec(open("recipes.py").read(), {"__name__": "__main__"})
 print("norms", [[len(each), min(each) > 1.01] for each in norms.values()])
+print("steps", set(steps.values()), len(steps) > 10, [next(iter(steps)).defaults[name] for name in ("lr", "betas")])
 """
 
 
@@ -56,15 +59,19 @@ def test_each_recipe_clips_once(device, tmp_path):
     (tmp_path / "recipes.py").write_text(program_in(ROOT / "docs/frameworks.md"))
     output = run([sys.executable, "-c", WATCH], env=environment(device), cwd=tmp_path)
     assert f"norms {[[4, True]] * 3}" in output
+    assert "steps {4} True [0.002, (0.9, 0.95)]" in output
 
 
-def test_the_example_s_loss_curves_agree(device, tmp_path):
+@pytest.mark.parametrize("options", [[], ["--muon"]], ids=str)
+def test_the_example_s_loss_curves_agree(device, tmp_path, options):
     require("transformers", "matplotlib")
     steps = 60 if device == "cpu" else 120  # with a shorter warm-up, training amplifies bfloat16's roundings
     command = [sys.executable, ROOT / "examples/train_gpt2.py", "--steps", steps, "--curves", "curves.json"]
-    run(command, env=environment(device), cwd=tmp_path)
+    run(command + options, env=environment(device), cwd=tmp_path)
     runs = json.loads((tmp_path / "curves.json").read_text())["runs"]
     stock, ours = (torch.tensor(runs[name]["loss"]) for name in ("PyTorch", "eachwise"))
     assert ours[-1] < 0.75 * ours[0]
-    torch.testing.assert_close(ours, stock, rtol=1e-4 if device == "cpu" else 1e-2, atol=0)  # a GPU uses bfloat16
+    torch.testing.assert_close(
+        ours, stock, rtol=1e-2 if options or device != "cpu" else 1e-4, atol=0
+    )  # those use bfloat16
     assert (tmp_path / "training.png").read_bytes().startswith(b"\x89PNG")
