@@ -10,6 +10,7 @@ namespace eachwise::detail::engine {
 
 struct settings {
   std::string kernel_cache;              ///< a folder that only this user can write; empty for none
+  unsigned long long cache_bytes = 0;    ///< the most that its files may take
   std::vector<std::string> nvrtc_paths;  ///< to try in order
   std::string vector_math;               ///< a library that exports SLEEF's functions
   std::string cpu_vectors;               ///< the name of an instruction set; empty for the widest

@@ -12,7 +12,7 @@ import torch
 
 from . import _host_loops
 from ._build import binding_file, find_built
-from ._paths import cache_folder, native_folder, nvrtc_paths
+from ._paths import cache_folder, cache_limit, native_folder, nvrtc_paths
 
 MOST_ITEMS = 1_000_000
 """In a list, as in plan/job.hpp."""
@@ -80,4 +80,4 @@ def _import_binding() -> ModuleType:
 def start(module: ModuleType, kernel_cache: Path | None) -> None:
     # PyTorch's library exports the SLEEF that it uses itself.
     on_cpu = "libtorch_cpu.so", os.environ.get("EACHWISE_CPU", ""), _host_loops.load
-    module.start(str(kernel_cache or ""), nvrtc_paths(), torch.version.hip is None, *on_cpu)
+    module.start(str(kernel_cache or ""), cache_limit(), nvrtc_paths(), torch.version.hip is None, *on_cpu)

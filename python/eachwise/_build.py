@@ -25,7 +25,10 @@ OLDEST_TORCH = (2, 11)
 
 # Parsing torch's headers takes most of the time, so files that need the same ones are compiled as one.
 UNITS = {
-    "python": ("-O1", ["gather_step", "module", "python_arguments", "python_procedure", "survey", "tracing"]),
+    "python": (
+        "-O1",
+        ["gather_step", "known_calls", "module", "python_arguments", "python_procedure", "survey", "tracing"],
+    ),
     "calls": ("-O2", ["call", "device_context", "item_reader", "refusals"]),
     "dispatcher": ("-O1", ["dispatcher"]),
 }

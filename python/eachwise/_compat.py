@@ -268,3 +268,9 @@ def has_only_module(averaged_model: torch.nn.Module) -> bool:
 
 
 has_function_modes = torch._C._is_torch_function_mode_enabled
+
+
+def apply_without_transforms(function: type[torch.autograd.Function]) -> Callable[..., Any]:
+    """`function.apply`, less the microseconds in which that prepares for `torch.func`."""
+    apply: Callable[..., Any] = super(torch.autograd.Function, function).apply  # type: ignore[misc]
+    return apply

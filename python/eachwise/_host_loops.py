@@ -1,8 +1,10 @@
 """Compiles and loads the loops that the CPU back end generates for large calls."""
 
+import contextlib
 import ctypes
 import functools
 import hashlib
+import os
 import tempfile
 import warnings
 from pathlib import Path
@@ -22,13 +24,18 @@ def load(source: str, instructions: str) -> int:
     folder = cache_folder("kernels")
     try:
         if found := _build.find_stored(folder, key):
-            return ctypes.CDLL(str(found))._handle
+            with contextlib.suppress(OSError):  # the cache may be read-only
+                os.utime(found)
+            with contextlib.suppress(OSError):  # another process may have evicted it
+                return ctypes.CDLL(str(found))._handle
         with tempfile.TemporaryDirectory(prefix="eachwise-") as temporary:
             built, includes = Path(temporary) / f"{key}.so", [f"-I{_build.sources()}", f"-I{native_folder()}/include"]
             _build.run([*_build.find_compiler(), *flags, *includes, "-x", "c++", "-", "-o", str(built)], source)
             if folder is not None:
                 _build.store(built, folder, key)
-            return ctypes.CDLL(str(_build.find_stored(folder, key) or built))._handle
+            with contextlib.suppress(OSError):  # the temporary folder may forbid running code
+                return ctypes.CDLL(str(_build.find_stored(folder, key) or built))._handle
+            return ctypes.CDLL(str(built))._handle
     except (OSError, RuntimeError) as problem:
         first_line = str(problem).partition("\n")[0]
         warnings.warn(

@@ -27,6 +27,14 @@ def cache_root() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")).absolute() / "eachwise"
 
 
+def cache_limit() -> int:
+    """In bytes, for the compiled kernels and loops."""
+    given = os.environ.get("EACHWISE_CACHE_MB") or "512"
+    if not (given.isdecimal() and int(given) < 2**40):
+        raise ValueError(f"eachwise: EACHWISE_CACHE_MB must be a whole number of megabytes, not {given!r}")
+    return int(given) * 10**6
+
+
 def cache_folder(name: str) -> Path | None:
     """A folder of the cache; None if there is none that only this user, or root, can write to.
 

@@ -4,6 +4,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
 #include <eachwise/plan/error.hpp>
@@ -71,17 +72,38 @@ void write_entry(const std::string& path, const std::string& key, const compiled
 
 }  // namespace
 
+// It takes no lock: a process that loses a file makes it again, and one that has opened it keeps its content.
+void trim_cache() {
+  namespace fs = std::filesystem;
+  std::vector<std::tuple<fs::file_time_type, std::uintmax_t, fs::path>> files;
+  std::error_code failed;
+  for (fs::directory_iterator each(current_settings().kernel_cache, failed), end; each != end; each.increment(failed)) {
+    const std::string name = each->path().filename();
+    const std::uintmax_t bytes = each->file_size(failed);
+    if (!failed && (name.find(".kernel") == digest_length || name.starts_with("loops-")))
+      files.emplace_back(each->last_write_time(failed), bytes, each->path());
+  }
+  std::ranges::sort(files, std::greater{});
+  std::uintmax_t kept = 0;
+  for (const auto& [used, bytes, path] : files) {
+    if ((kept += bytes) > current_settings().cache_bytes) fs::remove(path, failed);
+  }
+}
+
 compiled_kernel cached_compile(const std::string& source, const std::string& kernel, int arch) {
   const std::string& folder = current_settings().kernel_cache;
   const std::string key = key_for(source, kernel, arch);
   const std::string path = concat(folder, "/", digest(key), ".kernel");
   if (auto found = folder.empty() ? std::nullopt : read_entry(path, key)) {
     ++counted().cache_loads;
+    std::error_code ignored;  // the cache may be read-only
+    std::filesystem::last_write_time(path, std::filesystem::file_time_type::clock::now(), ignored);
     return std::move(*found);
   }
   compiled_kernel compiled = compile(source, kernel, arch);
   ++counted().compiles;
   if (!folder.empty()) write_entry(path, key, compiled);
+  trim_cache();
   return compiled;
 }
 

@@ -93,7 +93,8 @@ class compilation {
     program_.reset(created);
     check(api().add_name(created, kernel.c_str()));
 
-    const std::vector<std::string> options = nvrtc_options(arch);
+    std::vector<std::string> options = nvrtc_options(arch);
+    if (source.find(without_contraction) != std::string::npos) options.emplace_back("--fmad=false");
     std::vector<const char*> arguments;
     arguments.reserve(options.size());
     for (const std::string& option : options) arguments.push_back(option.c_str());

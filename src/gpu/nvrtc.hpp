@@ -30,6 +30,9 @@ int nvrtc_target(int arch);
 
 std::vector<std::string> nvrtc_options(int arch);
 
+/// A source that has this line is compiled with `--fmad=false`.
+inline constexpr const char* without_contraction = "// Products and sums are rounded one by one.\n";
+
 /// `kernel` names an instantiation of a kernel template.
 compiled_kernel compile(const std::string& source, const std::string& kernel, int arch);
 

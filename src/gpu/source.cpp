@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "graph/reducers.hpp"
+#include "nvrtc.hpp"
 
 namespace eachwise::detail::engine {
 namespace {
@@ -80,8 +81,8 @@ std::string listed(const Range& range, const Spell& spell) {
 std::string preamble(const graph& g, const char* kernels) {
   bool has_dither = false;
   for (node_id id = 0; id < g.size(); ++id) has_dither = has_dither || g[id].code == op::dither;
-  return concat(has_dither ? "#include \"dither.hpp\"\n" : "", "#include \"graph_functions.hpp\"\n#include \"", kernels,
-                "\"\n\nnamespace eachwise::detail {\n\n");
+  return concat(g.is_exact ? without_contraction : "", has_dither ? "#include \"dither.hpp\"\n" : "",
+                "#include \"graph_functions.hpp\"\n#include \"", kernels, "\"\n\nnamespace eachwise::detail {\n\n");
 }
 
 std::string marked_for(const graph& g, const pass& p, const std::string& functor) {

@@ -41,6 +41,19 @@ EACHWISE_OPERATOR(>, gt)
 #undef EACHWISE_OPERATOR
 inline expr operator-(expr a) { return call(op::neg, a); }
 
+template <class A, class B>
+expr choose(expr condition, A yes, B no) {
+  if constexpr (same<A, expr> && same<B, expr>)
+    return call(op::where, condition, yes, no);
+  else if constexpr (same<A, expr>)
+    return call(op::where, condition, yes, yes.constant(no));
+  else
+    return call(op::where, condition, no.constant(yes), no);
+}
+inline expr either(expr a, expr b) { return call(op::logical_or, a, b); }
+inline expr both(expr a, expr b) { return call(op::logical_and, a, b); }
+inline expr is_nan(expr x) { return call(op::ne, x, x); }
+
 inline void require(bool is_supported) {
   if (!is_supported) throw unsupported("arguments");
 }
@@ -92,14 +105,24 @@ class formula {
     if (!record_.of_shards) made_.steps_without_identity.push_back(tag());
   }
 
+  /// For a formula that looks for a reduction's result among the elements, which a later pass computes again.
+  void needs_same_bits() { made_.nodes.is_exact = true; }
+
+  // For derivatives.
+  [[nodiscard]] expr cotangent() const { return arguments_.back().value.to(widened(common)); }
+  [[nodiscard]] expr result() { return step_.row->original(*this).to(widened(common)); }
+
   // For the rows that do more than give one result. Their arguments are a call's inputs.
   void write(int k, expr value);
   void raise_if(int k, expr condition) { made_.nodes.write(target::flag, k, condition.id); }
   void add_total(expr value);
 
  private:
-  /// Without shapes, all steps reduce the same elements, and so can share nodes.
-  [[nodiscard]] u32 tag() const { return signature.is_shaped ? static_cast<u32>(&step_ - record_.steps.data()) : 0; }
+  /// Without shapes, all steps reduce the same elements, and so can share nodes. So does a derivative with its step.
+  [[nodiscard]] u32 tag() const {
+    if (!signature.is_shaped) return 0;
+    return step_.row->has(differentiates) ? step_.arguments.end()[-2].position() : &step_ - record_.steps.data();
+  }
 
   const step& step_;
   std::vector<variable> arguments_;
@@ -108,6 +131,9 @@ class formula {
 };
 
 #define EACHWISE_FORMULA(...) [](formula& f) -> expr { return __VA_ARGS__; }
+
+/// Argument 0 // argument 1, which is not floor(a / b) where that quotient rounds up to a whole number.
+expr floored_quotient(formula& f);
 
 /// x to the power of argument 1.
 expr power(const formula& f, expr x);

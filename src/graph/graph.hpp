@@ -71,9 +71,13 @@ class graph {
   const node& operator[](node_id id) const { return nodes_[id]; }
   [[nodiscard]] u32 size() const { return static_cast<u32>(nodes_.size()); }
   [[nodiscard]] const std::vector<store>& stores() const { return stores_; }
-  bool operator==(const graph& other) const { return nodes_ == other.nodes_ && stores_ == other.stores_; }
+  bool operator==(const graph& other) const {
+    return nodes_ == other.nodes_ && stores_ == other.stores_ && is_exact == other.is_exact;
+  }
 
   bool is_rough = false;  ///< `apply` takes the float32 square root and quotient of device/math/rough.hpp
+  bool is_exact =
+      false;  ///< a node must have the same bits wherever it is computed, so nothing is contracted to an fma
 
  private:
   node_id intern(const node& n);

@@ -58,7 +58,7 @@ class lowering {
     // A result is read first, so that it is not read from what this call is about to store. A part of a reduction is
     // taken as it was made, since later steps are meant for the whole.
     std::vector<variable> results;
-    for (const u32 position : record_.results) 
+    for (const u32 position : record_.results)
       results.push_back(record_.partial ? variables_.at(position) : read(position));
     for (u32 slot = 0; slot < inputs_.size(); ++slot) {
       if (!written_[slot] || !inputs_[slot].has(is_written)) continue;
@@ -85,8 +85,8 @@ class lowering {
   /// A tensor that was filled in parts is the result itself.
   void give(u32 slot, u32 position, expr value) {
     const storage& whole = storages_[places_[position].storage];
-    if (!record_.partial && whole.buffer && !whole.is_ahead && whole.variable == position && whole.type == value.type() &&
-        made_.buffers[*whole.buffer].slot == lowered::buffer::scratch) {
+    if (!record_.partial && whole.buffer && !whole.is_ahead && whole.variable == position &&
+        whole.type == value.type() && made_.buffers[*whole.buffer].slot == lowered::buffer::scratch) {
       made_.buffers[*whole.buffer].slot = slot;
       return;
     }

@@ -66,10 +66,14 @@ class nest_cutter {
     nest_plan plan;
     while (!std::ranges::all_of(tasks_.all, &task::is_done)) {
       std::optional<draft> next;
-      for (const bool of_reduction : {true, false}) {
+      // Reductions that others wait for go first, so that the rest may share a read with those others.
+      const std::set<node_id> awaited = read_by(task::reduction);
+      const auto turn_of = [&](const task& t) {
+        return t.does != task::reduction ? 2 : awaited.contains(t.makes) ? 0 : 1;
+      };
+      for (const int turn : {0, 1, 2}) {
         for (u32 seed = 0; seed < tasks_.all.size() && !next; ++seed) {
-          if (!tasks_.all[seed].is_done && (tasks_.all[seed].does == task::reduction) == of_reduction)
-            next = grown_from(seed);
+          if (!tasks_.all[seed].is_done && turn_of(tasks_.all[seed]) == turn) next = grown_from(seed);
         }
       }
       if (next) {
@@ -94,6 +98,16 @@ class nest_cutter {
  private:
   [[nodiscard]] i64 bytes_of(u32 buffer) const {
     return buffer == no_buffer ? 1 : facts(tasks_.buffers[buffer].type).bytes;
+  }
+
+  /// What the tasks that are not done yet read: all of them, or those of one kind.
+  [[nodiscard]] std::set<node_id> read_by(std::optional<task::kind> does = {}) const {
+    std::set<node_id> found;
+    for (const task& later : tasks_.all) {
+      if (!later.is_done && later.does == does.value_or(later.does))
+        tasks_.for_each_read(later, [&](node_id id, const view_path& /*path*/) { found.insert(id); });
+    }
+    return found;
   }
 
   /// With as many other tasks as fit. A store stays out while a later nest needs what it would overwrite.
@@ -337,11 +351,7 @@ class nest_cutter {
 
   /// Stores the reductions that later nests need.
   nest finish(draft d) {
-    std::set<node_id> needed;
-    for (const task& later : tasks_.all) {
-      if (!later.is_done)
-        tasks_.for_each_read(later, [&](node_id id, const view_path& /*path*/) { needed.insert(id); });
-    }
+    const std::set<node_id> needed = read_by();
     for (const auto& [id, own] : d.reductions) {
       if (!needed.contains(id)) continue;
       const u32 buffer = tasks_.keep_in_scratch(id, {shape_name::from, g_[id].step()});
@@ -349,6 +359,7 @@ class nest_cutter {
     }
     // What is stored has the strides of the rows, so it changes no axis.
     d.reads_reductions = false;
+    d.made.nodes.is_exact = g_.is_exact;
     find_spaces(d);
     for (const draft::operand& each : d.operands) {
       nest::operand& made = d.made.operands.emplace_back(nest::operand{each.buffer, {}});

@@ -1,4 +1,5 @@
 // The rows of the table that are more than one function object. primitives.hpp has the others.
+#include <algorithm>
 #include <limits>
 #include <numbers>
 
@@ -86,20 +87,6 @@ expr is_across_zero(expr rest, expr divisor) {
 expr remainder(formula& f) {
   const expr rest = call(op::fmod, f[0], f[1]);
   return call(op::where, is_across_zero(rest, f[1]), rest + f[1], rest);
-}
-
-/// As Python's, which is not floor(a / b) where that quotient rounds up to a whole number.
-expr floored_quotient(formula& f) {
-  const expr a = f[0];
-  const expr b = f[1];
-  const expr rest = call(op::fmod, a, b);
-  const expr borrow = is_across_zero(rest, b).to(a.type());
-  if (facts(a.type()).kind < category::floating) return call(op::quotient, a, b) - borrow;
-  const expr nearly = (a - rest) / b - borrow;
-  const expr below = call(op::floor, nearly);
-  const expr whole = call(op::where, nearly - below > 0.5, below + 1, below);
-  const expr signed_whole = call(op::where, call(op::eq, nearly, 0), call(op::copysign, whole, a / b), whole);
-  return call(op::where, call(op::eq, b, 0), a / b, signed_whole);
 }
 
 expr divided(formula& f) {
@@ -231,6 +218,7 @@ std::vector<operation> make_table() {
 
   for (const auto& more : {reduction_operations(), view_operations(), training_operations()})
     rows.insert(rows.end(), more.begin(), more.end());
+  std::ranges::move(derivatives_of(rows), std::back_inserter(rows));
   for (operation& row : rows) {
     if (row.has(listed)) row.list_names += " " + row.name + " " + row.name + "_";
     for (parameter& each : row.parameters) each.names = each.names.empty() ? each.keywords : each.names;
@@ -239,6 +227,19 @@ std::vector<operation> make_table() {
 }
 
 }  // namespace
+
+expr floored_quotient(formula& f) {
+  const expr a = f[0];
+  const expr b = f[1];
+  const expr rest = call(op::fmod, a, b);
+  const expr borrow = is_across_zero(rest, b).to(a.type());
+  if (facts(a.type()).kind < category::floating) return call(op::quotient, a, b) - borrow;
+  const expr nearly = (a - rest) / b - borrow;
+  const expr below = call(op::floor, nearly);
+  const expr whole = call(op::where, nearly - below > 0.5, below + 1, below);
+  const expr signed_whole = call(op::where, call(op::eq, nearly, 0), call(op::copysign, whole, a / b), whole);
+  return call(op::where, call(op::eq, b, 0), a / b, signed_whole);
+}
 
 // PyTorch has the same shortcuts, and they differ from pow at -0 and -inf.
 expr power(const formula& f, expr x) {

@@ -53,6 +53,7 @@ namespace eachwise::detail::engine {
   X(totals)            /* it reduces over all items, and gives its results itself */        \
   X(autocasts)         /* under autocast on a GPU, 16-bit arguments become float32 */       \
   X(autocast_promotes) /* the same, if another argument is float32 */                       \
+  X(differentiates)    /* a derivative: see `derivatives_of` */                             \
   X(stands_alone)      /* PyTorch has no such function for one tensor, to try or to hand over to */
 
 enum class trait_position : u8 {
@@ -88,8 +89,9 @@ struct operation {
   std::vector<parameter> parameters;
   expr (*compute)(formula&);
   u64 traits = 0;
-  std::string list_names = {};          ///< its list operations, separated by spaces. One that ends in "_" is in place
-  layout (*shape)(shaping&) = nullptr;  ///< its rule for shapes, unless it is elementwise
+  std::string list_names = {};           ///< its list operations, separated by spaces. One that ends in "_" is in place
+  layout (*shape)(shaping&) = nullptr;   ///< its rule for shapes, unless it is elementwise
+  expr (*original)(formula&) = nullptr;  ///< for a derivative, the formula that it is one of
 
   [[nodiscard]] bool has(u64 any_of) const { return (traits & any_of) != 0; }
 };
@@ -98,6 +100,19 @@ const std::vector<operation>& all_operations();
 
 /// Of one `cat`.
 inline constexpr std::size_t most_pieces = 32;
+
+/// An operation's derivatives, with PyTorch's conventions at kinks, ties and NaN. Each formula gives the cotangent of
+/// one parameter before any sum over what is broadcast; null for a parameter that has none.
+struct derivative {
+  std::string name;  ///< the operation's, perhaps followed by "." and the name of a convention
+  std::vector<expr (*)(formula&)> by_parameter;
+};
+
+std::vector<derivative> reduction_derivatives();
+
+/// A row "_NAME'K" for each formula. It takes the operation's arguments, the position of the step that it
+/// differentiates, and the cotangent of that step's result with any reduced dimensions kept.
+std::vector<operation> derivatives_of(const std::vector<operation>& rows);
 
 // The parts of the table that have files of their own.
 std::vector<operation> reduction_operations();

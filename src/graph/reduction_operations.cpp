@@ -60,15 +60,17 @@ expr reduced(const formula& f, op reduction, expr x) {
 expr sum(const formula& f, expr x) { return reduced(f, op::sum, x); }
 expr average(const formula& f, expr x) { return sum(f, x) / f.count().to(x.type()); }
 
-/// The count is given for a shard, and is then the whole tensor's.
-expr mean(formula& f) {
+/// What a mean divides by. The count is given for a shard, and is then the whole tensor's.
+expr degrees_of_freedom(const formula& f) {
   enum : int { correction = 4, count };
   const expr elements = f.has(count) ? f.own(count) : f.count();
   const expr freedom = f.has(correction)
                            ? call(op::maximum, elements.to(dtype::float64) - f.own(correction).to(dtype::float64), 0)
                            : elements;
-  return sum(f, f[0]) / freedom.to(f[0].type());
+  return freedom.to(f[0].type());
 }
+
+expr mean(formula& f) { return sum(f, f[0]) / degrees_of_freedom(f); }
 
 template <op Reduction>
 expr extreme(formula& f) {
@@ -80,6 +82,7 @@ expr extreme(formula& f) {
 template <op Reduction>
 expr place_of(formula& f) {
   f.needs_elements();
+  f.needs_same_bits();
   const expr best = reduced(f, Reduction, f.own(0));
   const expr x = f.own(0).to(best.type());
   const expr is_best = call(op::logical_or, call(op::eq, x, best), call(op::ne, x, x));
@@ -111,20 +114,66 @@ expr logsumexp(formula& f) {
   return call(op::log, sum(f, call(op::exp, f[0] - shift))) + shift;
 }
 
-/// x over its root mean square, times the weight, which is argument 2.
-expr normalized(const formula& f, expr x, expr eps) {
-  const expr unit = x * call(op::rsqrt, average(f, x * x) + eps);
-  return f.has(2) ? unit * f.own(2).to(x.type()) : unit;
-}
+/// Of `layer_norm`, which is centred, and `rms_norm`.
+template <bool IsCentred>
+struct normalization {
+  explicit normalization(const formula& f) : x(IsCentred ? f[0] - average(f, f[0]) : f[0]) {
+    constexpr int eps = IsCentred ? 4 : 3;
+    require(facts(f.common).kind == category::floating);
+    scale = call(op::rsqrt, average(f, x * x) +
+                                (f.has(eps) ? f[eps] : x.constant(f.common == dtype::float64 ? 0x1p-52 : 0x1p-23)));
+  }
+  [[nodiscard]] expr unit() const { return x * scale; }
+
+  expr x;
+  expr scale;
+};
+
+/// The weight is argument 2.
+expr weighted(const formula& f, expr x) { return f.has(2) ? x * f.own(2).to(x.type()) : x; }
 
 expr layer_norm(formula& f) {
-  const expr scaled = normalized(f, f[0] - average(f, f[0]), f[4]);
+  const expr scaled = weighted(f, normalization<true>(f).unit());
   return f.has(3) ? scaled + f.own(3).to(scaled.type()) : scaled;
 }
 
-expr rms_norm(formula& f) {
-  require(facts(f.common).kind == category::floating);
-  return normalized(f, f[0], f.has(3) ? f[3] : f[0].constant(f.common == dtype::float64 ? 0x1p-52 : 0x1p-23));
+expr rms_norm(formula& f) { return weighted(f, normalization<false>(f).unit()); }
+
+template <bool IsCentred>
+expr normalization_input(formula& f) {
+  const normalization<IsCentred> n(f);
+  const expr g = weighted(f, f.cotangent());
+  const expr across = g - n.unit() * average(f, g * n.unit());
+  return n.scale * (IsCentred ? across - average(f, g) : across);
+}
+
+/// The elements that are the extreme share the cotangent.
+expr shared_among(formula& f, expr is_extreme) {
+  f.needs_same_bits();
+  const expr share = is_extreme.to(f[0].type());
+  return f.cotangent() / sum(f, share) * share;
+}
+
+expr among_equals(formula& f) { return shared_among(f, call(op::eq, f[0], f.result())); }
+
+expr among_equals_or_nans(formula& f) { return shared_among(f, either(call(op::eq, f[0], f.result()), is_nan(f[0]))); }
+
+template <op Reduction>
+expr at_place(formula& f) {
+  return choose(call(op::eq, f.index(), place_of<Reduction>(f)), f.cotangent(), 0);
+}
+
+expr norm_input(formula& f) {
+  const expr x = f[0];
+  const expr g = f.cotangent();
+  if (f.is(1, 0)) return x.constant(0);
+  if (f.is(1, 1)) return call(op::sign, x) * g;
+  const expr norm = f.result();
+  if (f.is(1, 2)) return g * choose(call(op::eq, norm, 0), 0, x * (1 / norm));
+  if (f.is(1, infinite) || f.is(1, -infinite))
+    return call(op::sign, x) * shared_among(f, either(call(op::eq, call(op::abs, x), norm), is_nan(x)));
+  const expr part = call(op::pow, call(op::abs, x) / norm, f.own(1).to(x.type()) - 1);
+  return g * choose(either(call(op::eq, x, 0), call(op::eq, norm, 0)), 0, call(op::copysign, part, x));
 }
 
 }  // namespace
@@ -142,6 +191,31 @@ expr norm_of(const formula& f, dtype real) {
   // The maximum with 0 is for a list or a shard without elements.
   if (f.is(1, infinite)) return call(op::maximum, reduced(f, op::largest, call(op::abs, x)), 0);
   return f.reduce(op::norm, x, widened(real), f.own(1).to(dtype::float64).id);
+}
+
+std::vector<derivative> reduction_derivatives() {
+  constexpr auto unchanged = EACHWISE_FORMULA(f.cotangent());
+  // clang-format off
+  return {
+      {"sum", {unchanged}},
+      {"mean", {EACHWISE_FORMULA(f.cotangent() / degrees_of_freedom(f))}},
+      {"amax", {among_equals}},
+      {"amin", {among_equals}},
+      {"amax.whole", {among_equals_or_nans}},
+      {"amin.whole", {among_equals_or_nans}},
+      {"amax.first", {at_place<op::largest>}},
+      {"amin.first", {at_place<op::smallest>}},
+      {"vector_norm", {norm_input}},
+      {"dot", {EACHWISE_FORMULA(f.cotangent() * f[1]), EACHWISE_FORMULA(f.cotangent() * f[0])}},
+      {"logsumexp", {EACHWISE_FORMULA(f.cotangent() * call(op::exp, f[0] - f.result()))}},
+      {"softmax", {EACHWISE_FORMULA(f.result() * (f.cotangent() - sum(f, f.cotangent() * f.result())))}},
+      {"log_softmax", {EACHWISE_FORMULA(f.cotangent() - call(op::exp, f.result()) * sum(f, f.cotangent()))}},
+      {"layer_norm", {normalization_input<true>, nullptr,
+       EACHWISE_FORMULA(f.cotangent() * normalization<true>(f).unit()), unchanged}},
+      {"rms_norm", {normalization_input<false>, nullptr,
+       EACHWISE_FORMULA(f.cotangent() * normalization<false>(f).unit())}},
+  };
+  // clang-format on
 }
 
 std::vector<operation> reduction_operations() {

@@ -14,16 +14,19 @@ py::list list_of(const Range& range, const Convert& convert) {
   return all;
 }
 
-void start(const std::string& kernel_cache, const py::list& nvrtc_paths, bool is_nvidia, const std::string& vector_math,
-           const std::string& cpu_vectors, py::function load_loops) {
+void start(const std::string& kernel_cache, u64 cache_bytes, const py::list& nvrtc_paths, bool is_nvidia,
+           const std::string& vector_math, const std::string& cpu_vectors, py::function load_loops) {
   // The function is never released, since Python may be gone by then.
   current_settings().load_host_code = [load = load_loops.release()](const std::string& source, const char* options) {
     const py::gil_scoped_acquire locked;
-    return reinterpret_cast<void*>(load(source, options).cast<std::uintptr_t>());
+    const auto handle = load(source, options).cast<std::uintptr_t>();
+    trim_cache();
+    return reinterpret_cast<void*>(handle);
   };
   current_settings().vector_math = vector_math;
   current_settings().cpu_vectors = cpu_vectors;
   current_settings().kernel_cache = kernel_cache;
+  current_settings().cache_bytes = cache_bytes;
   for (const py::handle path : nvrtc_paths) current_settings().nvrtc_paths.push_back(path.cast<std::string>());
   cuda_is_nvidia() = is_nvidia;
 }
@@ -98,6 +101,7 @@ void define_module(py::module_& module) {
   module.attr("traits") = traits;
   module.attr("reasons") = list_of(reason_names, std::identity{});
   define_procedures(module);
+  define_known_calls(module);
   define_gathering(module);
   define_survey(module);
   define_tracing(module);

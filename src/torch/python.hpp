@@ -19,6 +19,13 @@ inline py::object own(PyObject* result) {
   return THPVariable_CheckExact(value) || PyObject_TypeCheck(value, reinterpret_cast<PyTypeObject*>(THPVariableClass));
 }
 
+inline std::span<PyObject*> entries_in(const py::object& sequence) {
+  return {PySequence_Fast_ITEMS(sequence.ptr()), static_cast<std::size_t>(PySequence_Fast_GET_SIZE(sequence.ptr()))};
+}
+
+/// Whether something on this thread must see every op: a tracer, a transform such as vmap, or a mode.
+bool is_watched();
+
 /// From an int, or a sequence of them.
 shape integers_from(py::handle value);
 py::tuple integers_object(const shape& integers);
@@ -51,6 +58,7 @@ class python_arguments {
 
 // Each adds its file's functions and classes to the module.
 void define_procedures(py::module_& module);
+void define_known_calls(py::module_& module);
 void define_gathering(py::module_& module);
 void define_survey(py::module_& module);
 void define_tracing(py::module_& module);

@@ -12,19 +12,6 @@
 namespace eachwise::detail::binding {
 namespace {
 
-/// Whether something on this thread must see every op: a tracer, a transform such as vmap, or a mode.
-bool is_watched() {
-  const c10::DispatchKeySet included = c10::impl::tls_local_dispatch_key_set().included_;
-  if ((included.raw_repr() & ~c10::default_included_set.raw_repr()) != 0) return true;
-  if (!at::impl::torch_function_mode_enabled()) return false;
-  for (i64 i = 0; i < at::impl::PythonTorchFunctionTLS::stack_len(); ++i) {
-    // The mode behind torch.set_default_device only concerns functions that create tensors.
-    const auto& mode = at::impl::PythonTorchFunctionTLS::get_stack_at(i);
-    if (std::string_view(Py_TYPE(mode->ptr(&mode->pyinterpreter()))->tp_name) != "DeviceContext") return true;
-  }
-  return false;
-}
-
 py::object number_object(const c10::Scalar& number) {
   if (number.isBoolean()) return py::bool_(number.toBool());
   if (number.isFloatingPoint()) return py::float_(number.toDouble());
@@ -186,6 +173,18 @@ py::list enable(const py::list& overloads, bool on_cpu_too) {
 }
 
 }  // namespace
+
+bool is_watched() {
+  const c10::DispatchKeySet included = c10::impl::tls_local_dispatch_key_set().included_;
+  if ((included.raw_repr() & ~c10::default_included_set.raw_repr()) != 0) return true;
+  if (!at::impl::torch_function_mode_enabled()) return false;
+  for (i64 i = 0; i < at::impl::PythonTorchFunctionTLS::stack_len(); ++i) {
+    // The mode behind torch.set_default_device only concerns functions that create tensors.
+    const auto& mode = at::impl::PythonTorchFunctionTLS::get_stack_at(i);
+    if (std::string_view(Py_TYPE(mode->ptr(&mode->pyinterpreter()))->tp_name) != "DeviceContext") return true;
+  }
+  return false;
+}
 
 py::object dtype_object(c10::ScalarType type) {
   return py::reinterpret_borrow<py::object>(reinterpret_cast<PyObject*>(torch::getTHPDtype(type)));

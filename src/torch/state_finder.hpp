@@ -44,10 +44,6 @@ inline PyObject* entry_of(PyObject* dict, PyObject* name, Py_ssize_t& cursor) {
   return value;
 }
 
-inline std::span<PyObject*> entries_in(const py::object& sequence) {
-  return {PySequence_Fast_ITEMS(sequence.ptr()), static_cast<std::size_t>(PySequence_Fast_GET_SIZE(sequence.ptr()))};
-}
-
 inline py::tuple tuple_of(std::span<PyObject*> objects) {
   py::tuple all(objects.size());
   for (std::size_t i = 0; i < objects.size(); ++i) PyTuple_SET_ITEM(all.ptr(), i, Py_NewRef(objects[i]));

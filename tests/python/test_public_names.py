@@ -14,7 +14,7 @@ PARAMETERS = {
     "enable": "(*, all_optimizers=False)",
     "enabled": "(*, all_optimizers=False)",
     "explain": "(function, /, *args, **kwargs)",
-    "fuse": "(function=None, /, *, packed=False)",
+    "fuse": "(function=None, /, *, packed=False, pure=False)",
     "fuse_step": "(optimizer)",
     "get_include": "()",
     "stats": "()",

@@ -101,6 +101,7 @@ STEPS: dict[str, Callable[[Session, Path], None]] = {
     "study.csv": Session.study,
     "python-fuse.csv": Session.suite,
     "python-shapes.csv": Session.suite,
+    "python-gradients.csv": Session.suite,
     "python-reductions.csv": Session.suite,
     "python-dtypes.csv": Session.suite,
     "python-optimizers.csv": Session.suite,

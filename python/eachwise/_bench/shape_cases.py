@@ -176,19 +176,74 @@ def _case(plain: Callable[..., Any], workloads: str, item_of: Callable[[Tensor],
     return Case(inputs, slow_peers=["compile"], workloads=workloads.split())
 
 
+def _with_backward(plain: Callable[..., Any], workloads: str, item_of: Callable[[Tensor], Item]) -> Case:
+    """The backward pass reads the cotangent and writes the gradients. It reads the inputs too, unless it is linear."""
+    fused = fuse(plain, pure=True)
+
+    @functools.cache
+    def compiled(*_: object) -> Callable[..., Any]:
+        torch.compiler.reset()
+        return torch.compile(plain, dynamic=False)
+
+    def inputs(workload: Workload) -> Inputs:
+        item = item_of(workload.tensors()[0])
+        count = 1 if plain is rope else len(item)  # of the tensors that need gradients
+        with torch.no_grad():
+            cotangent = fused(*item).uniform_(-1, 1)
+
+        def both_passes(function: Callable[..., Any]) -> Item:
+            leaves = [each.detach().requires_grad_() for each in item[:count]]
+            return torch.autograd.grad(function(*leaves, *item[count:]), leaves, cotangent)
+
+        def check() -> None:
+            for actual, value in zip(both_passes(fused), both_passes(plain), strict=True):
+                error, size = (torch.linalg.vector_norm(each, dtype=torch.float32) for each in (actual - value, value))
+                if not error <= max(4 * torch.finfo(value.dtype).eps, 1e-5) * size:
+                    raise AssertionError(f"{plain.__name__}: a gradient is off by {error / size:.2g} of its norm")
+
+        peers: dict[str, Run] = {
+            "torch": lambda: both_passes(plain),
+            "compile": lambda: both_passes(compiled(workload.name, workload.dtype)),
+        }
+        moved = 2 * cotangent.nbytes + (2 if plain is rope else 3) * sum(each.nbytes for each in item)
+        return Inputs(lambda: both_passes(fused), peers, check, moved)
+
+    return Case(inputs, slow_peers=["compile"], workloads=workloads.split())
+
+
+def _small_call(workload: Workload) -> Inputs:
+    """Two ops, on so few elements that only the host's time counts."""
+    (x,), fused = workload.tensors()[:1], fuse(bias_gelu, pure=True)
+    bias = _like(x, *x.shape)
+    workload.lists_made += 10**6  # it may stay in the cache
+    peers: dict[str, Run] = {"torch": lambda: bias_gelu(x, bias)}
+    return Inputs(lambda: fused(x, bias), peers, lambda: _assert_near(fused(x, bias), bias_gelu(x, bias)), 3 * x.nbytes)
+
+
 _ROWS, _MODELS = " ".join(f"rows_{width}" for width in ROW_WIDTHS), "resnet50 gpt2"
 
-CASES = {
-    "bias_gelu": _case(bias_gelu, "rows_4096", _with_vector),
-    "swiglu": _case(swiglu, "rows_16384"),
-    "channel_scale": _case(channel_scale, "images", lambda x: (x, _like(x, x.shape[1]))),
-    "channel_scale_last": _case(
-        channel_scale, "images", lambda x: (x.contiguous(memory_format=torch.channels_last), _like(x, x.shape[1]))
+DIFFERENTIABLE: dict[str, tuple[Callable[..., Any], Callable[[Tensor], Item]]] = {
+    "bias_gelu": (bias_gelu, _with_vector),
+    "swiglu": (swiglu, lambda x: (x,)),
+    "channel_scale": (channel_scale, lambda x: (x, _like(x, x.shape[1]))),
+    "channel_scale_last": (
+        channel_scale,
+        lambda x: (x.contiguous(memory_format=torch.channels_last), _like(x, x.shape[1])),
     ),
-    "rms_norm": _case(rms_norm, _ROWS, _with_vector),
-    "modulated_layer_norm": _case(modulated_layer_norm, _ROWS, _modulated),
-    "softmax": _case(softmax, _ROWS),
-    "rope": _case(rope, "rows_4096", _heads),
+    "rms_norm": (rms_norm, _with_vector),
+    "modulated_layer_norm": (modulated_layer_norm, _modulated),
+    "softmax": (softmax, lambda x: (x,)),
+    "rope": (rope, _heads),
+}
+_WORKLOADS = ["rows_4096", "rows_16384", "images", "images", _ROWS, _ROWS, _ROWS, "rows_4096"]
+
+CASES = {
+    **{
+        name + suffix: make(plain, workloads, item_of)
+        for suffix, make in (("", _case), (".backward", _with_backward))
+        for (name, (plain, item_of)), workloads in zip(DIFFERENTIABLE.items(), _WORKLOADS, strict=True)
+    },
+    "small_call": Case(_small_call, workloads=["one_small"], can_be_captured=False, is_interleaved=True),
     "transposed": _case(transposed, "rows_4096", lambda x: (x, _like(x, *x.shape[::-1]))),
     "int8_rows": _case(int8_rows, _MODELS),
     "fp8_blocks": _case(fp8_blocks, _MODELS, lambda x: () if x.numel() % 128 else (x,)),

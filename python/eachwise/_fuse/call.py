@@ -8,14 +8,15 @@ from torch import Tensor
 from .. import _binding
 from .._distributed import dtensor_class
 from .._keyed import Keyed, is_keyed
-from .._trace.parts import Arguments, Part, run_parts, trace_in_parts
+from .._trace.parts import Arguments, Part, Tracer, run_parts, trace_in_parts
 from .._trace.per_item import Numbers, agreed, of_item, tensors_in
-from .._trace.procedure import Form, procedure_for
+from .._trace.procedure import UNLESS_TRACKED, Form, procedure_for
 from .._trace.record import MOST_LISTS
 from .._trace.stand_in import stand_in_class
 from .._trace.trace import Trace
 from .._trace.watcher import Watcher
 from .arguments import Signature
+from .gradients import tracked_call
 from .results import joined, leaves, rebuilt, structure_of
 
 
@@ -28,6 +29,15 @@ def _first_twins(columns: list[Any], items: int) -> Sequence[int]:
     return twins
 
 
+def _run_tracked(parts: list[Part]) -> list[Any]:
+    if any(part.procedure.written or part.layout is not None for part in parts):
+        return run_parts(parts)
+    return [
+        tracked_call(part.procedure, part.inputs, len(part.items))(part.inputs, len(part.items), 0, False)
+        for part in parts
+    ]
+
+
 class Fused:
     """A decorated function, with what its calls share."""
 
@@ -36,7 +46,7 @@ class Fused:
         self.signature = Signature(function)
         self.name = self.signature.name
 
-    def __call__(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         arguments, items, has_dicts = self.signature.sort(dict(enumerate(args), **kwargs))
         return self._call_by_key(arguments, items) if has_dicts else self._run(self._parts(arguments, items), items)
 
@@ -63,8 +73,13 @@ class Fused:
             return self._run(parts, count, keyed.by_key)
 
     def _parts(self, arguments: Arguments, items: int | None) -> list[Part]:
+        return self._split(self._trace, arguments, items, structure_of)
+
+    def _split(
+        self, trace: Tracer, arguments: Arguments, items: int | None, structure: Callable[[Part], Any]
+    ) -> list[Part]:
         try:
-            parts = trace_in_parts(self._trace, Watcher(arguments.values()), arguments, items or 1, structure_of)
+            parts = trace_in_parts(trace, Watcher(arguments.values()), arguments, items or 1, structure)
         except Exception:
             self.signature.check_tensors(arguments)
             raise
@@ -75,7 +90,7 @@ class Fused:
         return parts
 
     def _run(self, parts: list[Part], items: int | None, finish: Callable[[Any], Any] = lambda each: each) -> Any:
-        results = run_parts(parts)
+        results = run_parts(parts, UNLESS_TRACKED) or _run_tracked(parts)
         if parts[0].returned is None or _binding.load().is_explaining():
             return None
         if items is None:
@@ -84,8 +99,11 @@ class Fused:
         return rebuilt(parts[0].returned, (finish(joined(parts, index, column)) for index, column in columns))
 
     def _trace(self, watcher: Watcher, arguments: Arguments, items: Sequence[int]) -> Part:
-        trace = Trace(stand_in_class(), watcher, len(items))
-        trace.facts.positions = items
+        return self._trace_into(Trace(stand_in_class(), watcher, len(items)), arguments, items)
+
+    def _trace_into(self, trace: Trace, arguments: Arguments, items: Sequence[int]) -> Part:
+        """The part's `sources` are the keys of the arguments that are its first inputs."""
+        trace.facts.positions, firsts = items, []
         given, keys, columns = dict(arguments), [], []
         for key, value in arguments.items():
             if isinstance(value[0] if type(value) is tuple else value, Tensor):
@@ -97,6 +115,7 @@ class Fused:
             raise TypeError(f"{self.name}: one of the arguments must be a tensor or a list of tensors")
         for key, twin in zip(keys, _first_twins(columns, len(items)), strict=False):
             is_first = keys[twin] == key
+            firsts += [key] * is_first
             given[key] = trace.stand_in(arguments[key], self.signature.names[key]) if is_first else given[keys[twin]]
         if len(trace.inputs) > MOST_LISTS:
             trace.check_tensor_count()
@@ -111,7 +130,7 @@ class Fused:
             )
         procedure = procedure_for(self.name, record, tuple(trace.names), self.form)
         if dtensor_class() not in map(type, of_item(trace.inputs, 0)):
-            return Part(items, procedure, trace.inputs, returned)
+            return Part(items, procedure, trace.inputs, returned, None, firsts)
         from .._distributed.procedures import layout_of
 
-        return Part(items, procedure, trace.inputs, returned, layout_of(procedure, trace.inputs, len(items)))
+        return Part(items, procedure, trace.inputs, returned, layout_of(procedure, trace.inputs, len(items)), firsts)

@@ -70,6 +70,10 @@ def _field(name: str, field: int) -> Callable[..., Any]:
 WITH_PLACES = {name: (_field(name, 0), _field(name, 1)) for name in ("max", "min")}
 """The values and the indices of these reductions along a dimension."""
 
+OF_WHOLE: dict[str, Callable[..., Any]] = {"max": lambda input: input.max(), "min": lambda input: input.min()}
+
+_CONVENTIONS = {**{both[0]: ".first" for both in WITH_PLACES.values()}, **dict.fromkeys(OF_WHOLE.values(), ".whole")}
+
 _FORMATS = {0: torch.contiguous_format, 4: torch.channels_last, 5: torch.channels_last_3d}
 
 VIEWS: dict[str, Callable[..., Any]] = {
@@ -97,6 +101,7 @@ _OWN: dict[Callable[..., Any], str] = {
         for name, both in WITH_PLACES.items()
         for prefix, each in zip(("a", "arg"), both, strict=True)
     },
+    **{function: "a" + name for name, function in OF_WHOLE.items()},
     rdiv: "rdiv",
     mean: "mean",
     data: "detach",
@@ -113,7 +118,9 @@ _OWN: dict[Callable[..., Any], str] = {
 def _entry(function: Callable[..., Any], row: Row, in_place: bool = False) -> Entry:
     is_regular = not row.traits & trait.rounds and row.name not in ("where", "softmax", "log_softmax")
     autocasts = bool(row.traits & (trait.autocasts | trait.autocast_promotes))
-    return Entry(function, row, in_place, min(len(row.parameters), 3) * is_regular, autocasts)
+    return Entry(
+        function, row, in_place, min(len(row.parameters), 3) * is_regular, autocasts, _CONVENTIONS.get(function, "")
+    )
 
 
 @functools.cache

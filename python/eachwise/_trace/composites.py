@@ -67,7 +67,9 @@ def _extreme(name: str) -> Callable[..., Any]:
         if "other" in kwargs or isinstance(dim, Tensor):
             return getattr(torch, name + "imum")(input, *([] if dim is None else [dim]), **kwargs)
         if dim is None:
-            return getattr(torch, "a" + name)(input, **kwargs)
+            return (
+                getattr(torch, "a" + name)(input, **kwargs) if kwargs else input._call(catalog.OF_WHOLE[name], (input,))
+            )
         fields = [input._call(each, (input, dim, keepdim), kwargs) for each in catalog.WITH_PLACES[name]]
         return getattr(torch.return_types, name)(fields)
 
@@ -90,7 +92,8 @@ def normalize(input: Any, p: float = 2.0, dim: Any = 1, eps: float = 1e-12, out:
     return torch.div(input, input.norm(p, dim, keepdim=True).clamp_min(eps), out=out)
 
 
-_VAR, _STD = _spread(lambda variance: variance), _spread(torch.sqrt)
+_VAR = _spread(lambda variance: variance)
+_STD = _spread(lambda variance: torch.where(variance == 0, 0.0, variance).sqrt())  # whose gradient at 0 is then 0
 
 METHODS: dict[str, Callable[..., Any]] = {
     "mean": mean,

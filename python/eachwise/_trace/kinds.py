@@ -92,15 +92,18 @@ def outcome_of(step: Operation, kinds: Sequence[Kind], on_gpu: bool) -> Outcome:
         dtype, has_dimensions = kinds[step.args[0]]
         dtype = step.args[1] if step.entry.row.name == "view_dtype" else dtype
         return Outcome((dtype, has_dimensions), dtype, False)
+    if step.entry.row.traits & trait.differentiates:
+        dtypes, tensors = dict(step.keywords), [kinds[each] for each in step.variables() if type(kinds[each]) is tuple]
+        return Outcome((dtypes["result"], any(each[1] for each in tensors)), dtypes["common"], False)
     if step.entry.row.traits & trait.stands_alone:
         return Outcome(kinds[0], kinds[0][0], False)
     numbered: dict[Variable, int] = {}
 
-    def renumbered(arg: Any) -> Any:
+    def numbered_anew(arg: Any) -> Any:
         return numbered.setdefault(arg, len(numbered)) if type(arg) is int else arg
 
-    args = tuple(map(renumbered, step.args))
-    keywords = tuple([(key, renumbered(arg)) for key, arg in step.keywords])
+    args = tuple(map(numbered_anew, step.args))
+    keywords = tuple([(key, numbered_anew(arg)) for key, arg in step.keywords])
     alone = Operation(step.entry, args, keywords, step.mode & AUTOCAST if on_gpu else 0)
     return _try(alone, tuple(map(kinds.__getitem__, numbered)), torch.get_default_dtype())
 

@@ -25,6 +25,7 @@ class Part(NamedTuple):
     inputs: list[Any]
     returned: Any = None  # by the function, with stand-ins for tensors
     layout: Any = None  # the mesh and placements, if they are DTensors whose shards line up
+    sources: Any = None  # for a pure function: the inputs that come from arguments, each with the way to get it
 
 
 Tracer = Callable[[Watcher, Arguments, Sequence[int]], Part]

@@ -27,8 +27,11 @@ from .table import Parameter, trait
 ANY_REASON = ~0b10 & 0xFFFFFFFF
 """For a call that is to do nothing, rather than hand an item to PyTorch."""
 
+UNLESS_TRACKED = 1 << 8
+"""For a call that is to do nothing if autograd must see it."""
+
 UNLESS_DENSE = 0xFFFFFFFF
-"""The same, and also rather than take items whose tensors differ in shape or strides."""
+"""As `ANY_REASON`, and also rather than take items whose tensors differ in shape or strides."""
 
 # How PyTorch's CPU ops refuse what its GPU ops take.
 _ONLY_ON_A_GPU = ("ComplexHalf", "\"abs_cpu\" not implemented for 'Bool'")
@@ -51,6 +54,7 @@ class Form(NamedTuple):
     known: tuple[tuple[Variable, int], ...] = ()
     is_partial: bool = False  # nothing is written, and the results stay unrounded
     is_rough: bool = False  # on a GPU, square roots and quotients may be 2 ulps off
+    is_detached: bool = False  # it takes tensors that require gradients, which its caller then sees to
 
 
 class Script:
@@ -155,7 +159,7 @@ def _input_traits(record: Record, form: Form) -> list[int]:
         if (target := step.target()) in aliases and not form.is_partial:
             slot, has_counter = aliases[target]
             traits[slot] = (traits[slot] | trait.is_written) & ~(trait.keeps_version if has_counter else 0)
-    for variable in tracked & slots.keys() if not form.is_partial else ():
+    for variable in tracked & slots.keys() if not (form.is_partial or form.is_detached) else ():
         traits[slots[variable]] |= trait.is_tracked
     return traits
 
@@ -188,6 +192,10 @@ class Procedure:
             Script(name, record, traits, form), names, parameters, stacks, 0, True, not form.is_step, self.needs_shapes
         )
         self.call: Callable[[list[Any], int, int, bool], Any] = bound.call
+
+    @functools.cached_property
+    def detached(self) -> "Procedure":
+        return Procedure(self.name, self.record, self.names, self.form._replace(is_detached=True))
 
 
 procedure_for = functools.lru_cache(maxsize=256)(Procedure)

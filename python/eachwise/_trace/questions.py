@@ -53,6 +53,8 @@ class Facts:
         self._shapes: dict[int, list[torch.Size]] = {}  # by those bits
         self._kinds: list[Kind] = []
         self._aliases: set[Variable] = set()
+        self._commons: dict[Variable, torch.dtype] = {}
+        self.gave_sizes = False  # or strides, or the number of dimensions
         self.placeholders: set[Variable] = set()  # inputs that stand for the results of calls outside the engine
         self.positions: Sequence[int] = range(_binding.MOST_ITEMS)  # of the trace's items in the call's lists
 
@@ -122,7 +124,7 @@ class Facts:
 
     def shapes(self, variable: Variable) -> list[torch.Size]:
         """One for each item, or one for all."""
-        shaping = self._sources_of(variable)[1]
+        shaping, self.gave_sizes = self._sources_of(variable)[1], True
         if shaping not in self._shapes:
             shapes = [torch.Size()]
             for source in _bits_in(shaping):
@@ -148,7 +150,7 @@ class Facts:
         return step.variables().count(out) > 1 or self.have_one_shape(variable, out)
 
     def measure(self, variable: Variable, of_tensor: Callable[[Tensor], int], of_shape: Callable[[Any], int]) -> Any:
-        tensors = self.argument(self.unwidened(variable))
+        tensors, self.gave_sizes = self.argument(self.unwidened(variable)), True
         return per_item(list(map(of_tensor, tensors) if tensors else map(of_shape, self.shapes(variable))))
 
     def _kind_of_input(self, step: Input, given: Any) -> Kind:
@@ -168,6 +170,7 @@ class Facts:
             outcome = outcome_of(step, self._kinds, bool(step.mode & AUTOCAST) and self.device(position).type == "cuda")
             has_dimensions = agreed(list(map(bool, self.shapes(position)))) if needs_shapes(step) else outcome.kind[1]
             self._kinds.append((outcome.kind[0], has_dimensions))
+            self._commons[position] = outcome.common
             self._aliases.update([position] if outcome.is_alias else [])
         return self._kinds[variable]
 
@@ -176,6 +179,11 @@ class Facts:
         kind = (_binding.load().common_kind(tensors) or [agreed([each.dtype for each in tensors])]) if tensors else None
         dtype: torch.dtype = (kind or self._kind(variable))[0]
         return dtype
+
+    def common_dtype(self, variable: Variable) -> torch.dtype:
+        """What a step converts its arguments to."""
+        self._kind(variable)
+        return self._commons[variable]
 
     def is_alias(self, variable: Variable) -> bool:
         """Whether a cast returns its own argument. An error is left to the call, which names the item."""

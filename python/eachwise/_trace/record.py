@@ -44,6 +44,7 @@ class Entry:
     in_place: bool
     plain_arguments: int = 0  # with up to so many positional ones and no keywords, a call needs no closer look
     autocasts: bool = False
+    convention: str = ""  # of its derivative, where the row has several
 
 
 class Operation(NamedTuple):
@@ -119,6 +120,13 @@ def _resolve(argument: Any, values: Sequence[Any] | dict[int, Any]) -> Any:
 def _in_float(values: Iterable[Any], is_on_gpu: Callable[[Tensor], bool]) -> list[Any]:
     halves = (torch.float16, torch.bfloat16)
     return [x.float() if isinstance(x, Tensor) and x.dtype in halves and is_on_gpu(x) else x for x in values]
+
+
+def renumbered(step: Operation, new: dict[Variable, Variable]) -> Operation:
+    def one(arg: Any) -> Any:
+        return new[arg] if type(arg) is int else arg
+
+    return step._replace(args=tuple(map(one, step.args)), keywords=tuple((key, one(arg)) for key, arg in step.keywords))
 
 
 def alias_source(step: Step) -> Variable | None:

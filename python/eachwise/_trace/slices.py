@@ -3,12 +3,12 @@
 import bisect
 from collections import defaultdict
 from collections.abc import Container, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from torch import Tensor
 
 from .catalog import entries
-from .record import GRAD_OFF, Input, Operation, Record, Step, Variable, alias_source
+from .record import GRAD_OFF, Input, Operation, Record, Step, Variable, alias_source, renumbered
 
 
 class Memory:
@@ -34,13 +34,6 @@ class Memory:
 class Slice(NamedTuple):
     record: Record
     sources: list[Variable]  # in the whole record, of its inputs
-
-
-def _renumbered(step: Operation, new: dict[Variable, Variable]) -> Operation:
-    def one(arg: Any) -> Any:
-        return new[arg] if type(arg) is int else arg
-
-    return step._replace(args=tuple(map(one, step.args)), keywords=tuple((key, one(arg)) for key, arg in step.keywords))
 
 
 def slice_of(
@@ -71,7 +64,7 @@ def slice_of(
     for variable in sorted(kept):
         step = steps[variable]
         if isinstance(step, Operation) and variable not in given:
-            made.append(_renumbered(step, new))
+            made.append(renumbered(step, new))
         else:
             made.append(step if isinstance(step, Input) else Input(True))
             sources.append(variable)

@@ -175,6 +175,7 @@ class StandIn(Tensor, metaclass=_StandInType):
     def is_contiguous(self, **kwargs: Any) -> Any:  # type: ignore[override]
         if not (tensors := self._own_tensors()):
             refuse("`is_contiguous` of an intermediate result", "call `contiguous`, which costs nothing here")
+        self._trace.facts.gave_sizes = True
         return agreed([each.is_contiguous(**kwargs) for each in tensors])
 
     def dim(self) -> Any:

@@ -27,6 +27,7 @@ from .record import (
     Variable,
 )
 from .refusal import latest, refuse, refuse_function, refuse_impure
+from .symbols import Formula, Symbol
 from .table import Parameter, trait
 from .watcher import Watcher
 
@@ -56,6 +57,7 @@ class Trace:
         self.steps: list[Step] = []
         self.inputs: list[Any] = []  # tensors, numbers, and tuples of either
         self.names: list[str] = []
+        self.sources: list[tuple[int, Formula]] = []  # the slots of the inputs that are symbols
         self.facts = Facts(self.steps, self.inputs)
         self._class, self._watcher = stand_in_class, watcher
         self._make, self._entries = _binding.load().stand_in, entries()
@@ -192,6 +194,9 @@ class Trace:
             if key not in self._numbers and len(self.inputs) < self.most_inputs:
                 self._numbers[key] = self._input(value, "number", Input(False, parameter))
             return self._numbers.get(key, Fixed(repr(value), kind))
+        if kind is Symbol and len(self.inputs) < self.most_inputs:
+            self.sources.append((len(self.inputs), value.formula))
+            return self._input(value.value, "number", Input(False, parameter))
         if kind is Numbers:
             if parameter.traits & trait.read_on_host and not parameter.traits & trait.takes_numbers:
                 return self._argument(value.one(), parameter)

@@ -299,12 +299,12 @@ def test_odd_items_go_to_pytorch(device):
     assert collections.Counter(ew.stats()["fallbacks"]) - before == {"conjugate": 1}
 
 
-def test_autograd_runs_the_plain_function(device):
+def test_autograd_needs_nothing_of_pytorch(device):
     xs = [x.requires_grad_() for x in tensors(device)]
     before = ew.stats()["fallbacks"].get("autograd", 0)
     ew.fuse(lambda x: (x * x).sum())(xs).sum().backward()
     torch.testing.assert_close([x.grad for x in xs], [2 * x for x in xs])
-    assert ew.stats()["fallbacks"]["autograd"] - before == len(xs)
+    assert ew.stats()["fallbacks"].get("autograd", 0) == before
 
 
 def test_writes_bump_versions(device):

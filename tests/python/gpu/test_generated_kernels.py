@@ -143,3 +143,15 @@ def test_shapes_compile_with_vectors_and_without_atomics(name, lists, arch):
     kernels = compiled(ew.fuse(getattr(shape_cases, name)), *tensors[:lists], arch=arch)
     assert re.search(r"ld\.global\.(v4\.[ub]32|v2\.[ub]64)", kernels[0])
     assert not any(re.search(r"\.local|\b(atom|red)\.", ptx) for ptx in kernels)
+
+
+@pytest.mark.parametrize(
+    ("function", "arch"),
+    [(shape_cases.rms_norm, 90), (lambda x, y: (x * y + x).amax(0), 80), (lambda x, y: x.lgamma() * y.softmax(0), 120)],
+    ids=["norm", "extreme", "lgamma"],
+)
+def test_a_backward_pass_compiles_and_an_extreme_s_without_contraction(function, arch):
+    leaves = [torch.ones(shape, requires_grad=True) for shape in [(2000, 128), (128,)]]
+    result = ew.fuse(function)(*leaves)
+    kernels = compiled(torch.autograd.grad, result, leaves, torch.ones_like(result), allow_unused=True, arch=arch)
+    assert any(re.search(r"\b(fma\.rn|add|mul)\.f32", ptx) for ptx in kernels) == (arch != 80)

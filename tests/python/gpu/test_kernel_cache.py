@@ -2,13 +2,15 @@
 
 import resource
 import stat
+import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
 
 import eachwise as ew
 from eachwise import _binding, _paths
-from harness import counting, needs_nvrtc
+from harness import ROOT, counting, needs_nvrtc, python_environment, run
 
 
 def use_cache(folder):
@@ -104,3 +106,32 @@ def test_the_default_folder(tmp_path, monkeypatch):
     monkeypatch.delenv("EACHWISE_CACHE_DIR", raising=False)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     assert _paths.cache_folder("kernels") == tmp_path / "eachwise/kernels"
+
+
+@needs_nvrtc
+def test_what_was_used_longest_ago_is_evicted(cache, monkeypatch):
+    monkeypatch.setenv("EACHWISE_CACHE_MB", "1")
+    use_cache(cache)
+    monkeypatch.undo()
+    fetch()
+    (cache / "loops-old.so").write_bytes(bytes(10**6 - 2 * sum(each.stat().st_size for each in cache.iterdir()) + 4000))
+    (cache / "notes.txt").write_bytes(bytes(2 * 10**6))
+    assert [fetch()[1], fetch("neg")[1], fetch()[1], fetch("neg")[1]] == ["loaded", "compiled", "loaded", "loaded"]
+    assert sorted(each.suffix for each in cache.iterdir()) == [".kernel", ".kernel", ".txt"]
+
+
+@needs_nvrtc
+def test_processes_that_evict_each_other_s_kernels(cache):
+    code = "from test_kernel_cache import fetch; print(*(fetch(name)[1] for name in ['neg', 'abs', 'neg', 'abs']))"
+    environment = python_environment(EACHWISE_CACHE_DIR=cache, EACHWISE_CACHE_MB=0)
+    environment["PYTHONPATH"] += f":{ROOT}/tests/python:{ROOT}/tests/python/gpu"
+    (cache / "bindings").symlink_to(_paths.cache_folder("bindings"))
+    with ThreadPoolExecutor() as pool:
+        printed = list(pool.map(lambda _: run([sys.executable, "-c", code], env=environment), range(2)))
+    assert [len(each.split()) for each in printed] == [4, 4] and not list((cache / "kernels").iterdir())
+
+
+def test_a_bad_limit_is_named(monkeypatch):
+    monkeypatch.setenv("EACHWISE_CACHE_MB", "1G")
+    with pytest.raises(ValueError, match="EACHWISE_CACHE_MB must be a whole number"):
+        _paths.cache_limit()
