@@ -3,8 +3,7 @@
 
 #include <future>
 
-#include "device/operands/norm.hpp"
-#include "operands.cuh"
+#include "reductions.cuh"
 
 namespace eachwise {
 namespace detail {
@@ -44,7 +43,7 @@ constexpr bool check_host_callable() {
 
 template <class Source>
 auto host_element(const Source& source, i64 i) {
-  return source.fetch_one(i);
+  return source.open().fetch_one(i);
 }
 
 /// Compilers make no vectors of 8-byte numbers that pass through 32-bit registers.
@@ -93,9 +92,10 @@ constexpr bool check_host_functor() {
 
 template <bool Packed, class F, class... In>
 auto host_apply(F& f, [[maybe_unused]] i64 i, const In&... in) {
+  [[maybe_unused]] constexpr bool floats = wants_floats<unmarked_t<F>, decltype(argument<Packed>(host_element(in, 0), 0))...>;
   return [&](auto... arguments) {
     return returned<decltype(unmark(f)(arguments...)), 1, Packed>{{unmark(f)(arguments...)}};
-  }(argument<Packed>(host_element(in, i), 0)...);
+  }(as_wanted<floats>(argument<Packed>(host_element(in, i), 0))...);
 }
 
 /// The functor and the sources are copies, so that the compiler need not fear that a store changes them.
@@ -111,7 +111,6 @@ void host_loop(i64 first, i64 end, F& f, const std::tuple<In...> ins, indices<K.
       ins);
 }
 
-/// Each item in `breaks` waits for those before it.
 template <class F, class... In, class... Out>
 void host_transform(cpu_target target, std::span<const i64> sizes, std::span<const u32> breaks, const F& f,
                     const std::tuple<In...>& ins, const std::tuple<Out...>& outs) {
@@ -153,6 +152,28 @@ state_t<R> host_combine(R& reducer, const state_t<R>& a, const state_t<R>& b) {
   return convert<state_t<R>>(lane(unmark(reducer.op)(operand_of<R>(a), operand_of<R>(b)), 0));
 }
 
+/// In place of the reducer of an output that has none.
+struct no_reducer {
+  struct nothing {
+  } identity;
+};
+
+inline no_reducer::nothing host_combine(no_reducer& /*none*/, no_reducer::nothing a, no_reducer::nothing /*b*/) { return a; }
+
+/// The reducers of all of a call's outputs, as one.
+template <class... R>
+struct joint_reducer {
+  std::tuple<R...> each;
+  results<state_t<R>...> identity;
+};
+
+template <class... R, class States>
+States host_combine(joint_reducer<R...>& all, const States& a, const States& b) {
+  return [&]<int... K>(indices<K...>) {
+    return make_results(host_combine(std::get<K>(all.each), get<K>(a), get<K>(b))...);
+  }(indices_below<sizeof...(R)>{});
+}
+
 /// leaf(first, threads) to leaf(end - 1, threads), combined pairwise so that the error grows with the logarithm of
 /// their number. The tree is the same for any number of threads.
 template <class R, class Leaf>
@@ -187,57 +208,104 @@ state_t<R> host_lanes_total(R& reducer, i64 first, i64 end, const Element& eleme
   return totals[0];
 }
 
-/// With `total`, `results` has one source; else one for each item.
-template <class R, class F, class... In, class Results>
-void host_reduce(cpu_target target, std::span<const i64> sizes, R reducer, F map, const std::tuple<In...>& ins,
-                 const Results& results, bool total) {
-  constexpr bool packed = runs_packed<F, type_list<typename In::type::element...>, type_list<void>>;
-  if constexpr (check_host_callable<decltype(R::op)>() && check_host_callable<decltype(R::finish)>() &&
-                check_host_functor<packed, F, typename In::type...>() && is_pass_for_host) {
-    using state = state_t<R>;
+template <class Out>
+auto reducer_of(const Out& out) {
+  if constexpr (Out::type::reduces) {
+    return out.held.reducer;
+  } else {
+    return no_reducer{};
+  }
+}
+
+/// Takes an element's result for one output. Gives its accumulator, if the output reduces.
+template <class Out, class R, class Results>
+state_t<R> host_take(const Out& out, [[maybe_unused]] R& reducer, [[maybe_unused]] i64 item, [[maybe_unused]] i64 i,
+                     const Results& mapped) {
+  if constexpr (!Out::type::reduces) {
+    host_put(out[item], i, mapped);
+    return {};
+  } else {
+    if (!mapped.kept(0)) return reducer.identity;
+    const auto value = mapped.template as<own_t<decltype(mapped.get(0))>>();
+    if constexpr (requires { reducer.lift(value); }) {
+      return reducer.lift(value);
+    } else {
+      return to_state<R>(argument<false>(value, 0));
+    }
+  }
+}
+
+template <int K, class Out, class States>
+void host_finish(const Out& out, const States& of_all, const std::vector<registers<States, 1>>& by_item) {
+  if constexpr (Out::type::reduces) {
+    for (std::size_t k = 0; k < (Out::per_item ? by_item.size() : 1); ++k) {
+      const auto total = get<K>(Out::per_item ? by_item[k].get(0) : of_all);
+      const auto finished = out.held.reducer.finish(convert<widened_t<plain_t<decltype(total)>>>(total));
+      const returned<plain_t<decltype(finished)>, 1, false> all{{finished}};
+      host_put(out.results, static_cast<i64>(k), results_for_output<0, 1, typename decltype(Out::results)::element>(all));
+    }
+  }
+}
+
+template <class Out>
+constexpr bool check_host_reducer() {
+  using reducer = decltype(reducer_of(some<const Out&>()));
+  if constexpr (Out::type::reduces) return check_host_callable<decltype(reducer::op)>() && check_host_callable<decltype(reducer::finish)>();
+  return true;
+}
+
+template <class Out>
+concept reduces_each_item = Out::per_item;
+
+/// A call with an output that reduces.
+template <class F, class... In, class... Out, int... K>
+void host_reduce(cpu_target target, std::span<const i64> sizes, const F& f, const std::tuple<In...>& ins,
+                 const std::tuple<Out...>& outs, indices<K...> /*k*/) {
+  constexpr bool packed =
+      runs_packed<F, type_list<typename In::type::element...>, type_list<typename Out::type::element...>>;
+  if constexpr ((check_host_reducer<Out>() && ...) && check_host_functor<packed, F, typename In::type...>() &&
+                is_pass_for_host) {
+    joint_reducer<decltype(reducer_of(std::get<K>(outs)))...> reducer{
+        {reducer_of(std::get<K>(outs))...}, make_results(reducer_of(std::get<K>(outs)).identity...)};
+    using state = decltype(reducer.identity);
     const auto threads_for = [](i64 elements, int most) {
       return static_cast<int>(elements / elements_worth_a_thread < most ? elements / elements_worth_a_thread : most);
     };
-    const auto of_item = [&](i64 item, int threads) {
-      const i64 size = sizes[item];
-      return host_tree(reducer, 0, (size + host_block - 1) / host_block, threads_for(size, threads),
-                       [&](i64 block, int /*threads*/) {
-                         R own = reducer;
-                         F own_map = map;
-                         const auto element = [&](i64 i) -> state {
-                           const auto all = std::apply(
-                               [&](const In&... in) { return host_apply<packed>(own_map, i, in[item]...); }, ins);
-                           const auto mapped = results_for_output<0, 1, void>(all);
-                           if (!mapped.kept(0)) return own.identity;
-                           const auto value = mapped.template as<own_t<decltype(mapped.get(0))>>();
-                           if constexpr (requires { own.lift(value); }) {
-                             return own.lift(value);
-                           } else {
-                             return to_state<R>(argument<false>(value, 0));
-                           }
-                         };
-                         const i64 first = block * host_block;
-                         return host_lanes_total(own, first, size - first < host_block ? size : first + host_block,
-                                                 element, indices_below<host_lanes>{});
-                       });
+    const auto of_block = [&](i64 item, i64 first) {
+      auto own = reducer;
+      F own_f = f;
+      const auto element = [&](i64 i) -> state {
+        const auto all = std::apply([&](const In&... in) { return host_apply<packed>(own_f, i, in[item]...); }, ins);
+        return make_results(host_take(std::get<K>(outs), std::get<K>(own.each), item, i,
+                                      results_for_output<K, sizeof...(Out), typename Out::type::element>(all))...);
+      };
+      const i64 end = sizes[item] - first < host_block ? sizes[item] : first + host_block;
+      return host_lanes_total(own, first, end, element, indices_below<host_lanes>{});
     };
-    const auto items = static_cast<i64>(sizes.size());
     i64 elements = 0;
     for (const i64 size : sizes) elements += size;
     // As on the GPU, every input is read before any result is written.
-    std::vector<registers<state, 1>> totals(total ? 1 : items);
-    const state all_items =
-        host_tree(reducer, 0, items, threads_for(elements, target.most_threads), [&](i64 item, int threads) -> state {
-          if (total) return of_item(item, threads);
-          totals[item].set(0, of_item(item, threads));
-          return reducer.identity;
+    std::vector<registers<state, 1>> by_item((reduces_each_item<Out> || ...) ? sizes.size() : 0);
+    const state of_all =
+        host_tree(reducer, 0, std::ssize(sizes), threads_for(elements, target.most_threads), [&](i64 item, int threads) {
+          auto own = reducer;
+          const state total = host_tree(own, 0, (sizes[item] + host_block - 1) / host_block, threads_for(sizes[item], threads),
+                                        [&](i64 block, int /*threads*/) { return of_block(item, block * host_block); });
+          if (!by_item.empty()) by_item[item].set(0, total);
+          return total;
         });
-    if (total) totals[0].set(0, all_items);
-    for (i64 k = 0; k < std::ssize(totals); ++k) {
-      const auto finished = reducer.finish(convert<widened_t<state>>(totals[k].get(0)));
-      const returned<plain_t<decltype(finished)>, 1, false> all{{finished}};
-      host_put(results[k], 0, results_for_output<0, 1, typename Results::type::element>(all));
-    }
+    (host_finish<K>(std::get<K>(outs), of_all, by_item), ...);
+  }
+}
+
+/// Each item in `breaks` waits for those before it.
+template <class F, class... In, class... Out>
+void host_call(cpu_target target, std::span<const i64> sizes, std::span<const u32> breaks, const F& f,
+               const std::tuple<In...>& ins, const std::tuple<Out...>& outs) {
+  if constexpr ((Out::type::reduces || ...)) {
+    host_reduce(breaks.empty() ? target : cpu_target{}, sizes, f, ins, outs, indices_below<sizeof...(Out)>{});
+  } else {
+    host_transform(target, sizes, breaks, f, ins, outs);
   }
 }
 

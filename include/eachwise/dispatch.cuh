@@ -17,6 +17,13 @@ constexpr int newest_built_arch = std::max({__CUDA_ARCH_LIST__}) / 10;
 constexpr int newest_built_arch = 75;
 #endif
 
+/// The architecture of this file's kernels, of which one is given. nvcc builds for sm_75 by default, whatever the card;
+/// such code lacks the wait that a dependent launch needs. Device linking can label it with a later architecture.
+inline int built_arch(int device, const void* kernel) {
+  static per_device archs;
+  return std::min(static_cast<int>(archs.get(device, [&] { return attributes_of(kernel).ptxVersion; })), newest_built_arch);
+}
+
 /// The variants that a call compiles. Each costs the user compile time.
 struct variant_set {
   kernel_variant member[20]{};
@@ -163,17 +170,13 @@ struct tile_kernels {
   }
 
   static runtime_launcher launcher_for(cudaStream_t stream, int device, const F& f) {
-    static per_device code_archs;
     runtime_launcher kernels;
     kernels.variants = &variants;
     kernels.kernel_for = &find<>;
     kernels.functor = &f;
     kernels.stream = stream;
     kernels.gpu = card_of(device);
-    // nvcc builds for sm_75 by default, whatever the card; such code lacks the wait that a dependent launch needs.
-    // Device linking can label it with a later architecture than it was compiled for.
-    const u64 loaded = code_archs.get(device, [] { return attributes_of(find(0, format.smallest_class)).ptxVersion; });
-    kernels.built_for = std::min(static_cast<int>(loaded), newest_built_arch);
+    kernels.built_for = built_arch(device, find(0, format.smallest_class));
     return kernels;
   }
 };

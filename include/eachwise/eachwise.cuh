@@ -4,6 +4,7 @@
 #include "device/types/language.hpp"
 
 #if __cplusplus > 201703L  // or else the header above has given the only error
+#include "device/math/stochastic.hpp"
 #include "reduce.cuh"
 
 #if defined(__CUDACC__)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "dispatch.cuh"
+#include "reductions.cuh"
 
 namespace eachwise::detail {
 namespace {  // NOLINT(*-in-header): private to each file; see runtime.cuh
@@ -17,6 +18,36 @@ template <class F>
 constexpr bool check_gpu_functor() {
   if constexpr (std::is_pointer_v<unmarked_t<F>>) warn_of_function_pointer<F>();
   return check_not_a_function<F>();
+}
+
+template <class Source>
+constexpr bool check_gpu_reducer() {
+  if constexpr (Source::reduces) {
+    using reducer = decltype(Source::reducer);
+    return check_gpu_functor<decltype(reducer::op)>() && check_gpu_functor<decltype(reducer::finish)>();
+  }
+  return true;
+}
+
+template <class F, class... Out>
+constexpr bool check_gpu_functors() {
+  return check_gpu_functor<F>() && (check_gpu_reducer<Out>() && ...);
+}
+
+/// Gives the bytes of scratch memory for so many partial results of each output that reduces, which follow the `first`
+/// bytes. With an address, it also tells those outputs where theirs are.
+template <class... Out>
+std::size_t place_partials(void* address, std::size_t first, [[maybe_unused]] u64 count, const Out&... outs) {
+  const auto place = [&]<class Each>(const Each& out) {
+    if constexpr (Each::type::reduces) {
+      using state = typename Each::type::state;
+      first = round_up(first, alignof(state));
+      out.held.partials = address == nullptr ? nullptr : reinterpret_cast<state*>(static_cast<u8*>(address) + first);
+      first += count * sizeof(state);
+    }
+  };
+  (place(outs), ...);
+  return first;
 }
 
 template <class Policy>
@@ -42,10 +73,32 @@ void launch_all(const schedule& tiles, launcher& kernels, [[maybe_unused]] std::
   }
 }
 
+/// The second step of an output that reduces.
+template <class Out>
+void finish_reduction([[maybe_unused]] const Out& out, [[maybe_unused]] std::span<const i64> sizes,
+                      [[maybe_unused]] const schedule& tiles, [[maybe_unused]] runtime_launcher kernels) {
+  if constexpr (Out::type::reduces) {
+    using result = decltype(Out::results);
+    const auto totals = shared(partials_in<decltype(out.held.reducer)>{out.held.partials, out.held.reducer});
+    using last = item_kernels<signature<type_list<typename decltype(totals)::type>, type_list<result>>, Out::per_item>;
+    sources<result> each;
+    for (std::size_t k = 0; Out::per_item && k < sizes.size(); ++k) each.held.push_back(moved_on(out.results, k));
+    const auto only = shared(out.results);
+    const operand operands[] = {totals.erased(), Out::per_item ? each.erased() : only.erased()};
+    const table_entry everything{{}, 0, static_cast<u32>(tiles.tiles())};
+    const identity_fn as_it_is;
+    kernels.variants = nullptr;
+    kernels.kernel_for = &last::find;
+    kernels.functor = &as_it_is;
+    launch_items(kernels, {sizes, operands}, Out::per_item ? tiles.entries() : std::span(&everything, 1), last::format,
+                 tiles.chosen().dependent_launch);
+  }
+}
+
 template <bool List, class Policy, class F, class... In, class... Out>
-void gpu_transform(const gpu_target<Policy>& target, const job& work, std::span<const u32> breaks, const F& f,
-                   type_list<In...> /*ins*/, type_list<Out...> /*outs*/) {
-  using all = tile_kernels<signature<type_list<In...>, type_list<Out...>>, F, List, same<Policy, policy>>;
+void gpu_call(const gpu_target<Policy>& target, const job& work, std::span<const u32> breaks, const F& f,
+              type_list<In...> /*ins*/, [[maybe_unused]] const Out&... outs) {
+  using all = tile_kernels<signature<type_list<In...>, type_list<typename Out::type...>>, F, List, same<Policy, policy>>;
   const int device = current_device();
   runtime_launcher kernels = all::launcher_for(target.stream, device, f);
   policy chosen = settle_policy(target, work, all::load, kernels);
@@ -58,47 +111,20 @@ void gpu_transform(const gpu_target<Policy>& target, const job& work, std::span<
     if (tiles.variant().load == load_method::table && tiles.tiles() != 0) {
       const scratch_memory lookup(target, device, sizeof(lookup_table));
       kernels.lookup = lookup.address();
-      launch_kernel(
-          reinterpret_cast<const void*>(&tabulate_kernel<typename In::element..., typename Out::element..., F>),
-          target.stream, (1 << 16) / 256, 256, 0, chosen.dependent_launch, &kernels.lookup, &f);
+      launch_kernel(reinterpret_cast<const void*>(&tabulate_kernel<typename In::element..., typename Out::type::element..., F>),
+                    target.stream, (1 << 16) / 256, 256, 0, chosen.dependent_launch, &kernels.lookup, &f);
       launch_all<all>(tiles, kernels, breaks);
       return;
     }
   }
-  launch_all<all>(tiles, kernels, breaks);
-}
-
-/// `results` has a source for each item if PerItem, and one in all if not.
-template <bool List, bool PerItem, class Policy, class R, class F, class... In, class Results>
-void gpu_reduce(const gpu_target<Policy>& target, std::span<const i64> sizes, const R& reducer, const F& map,
-                const std::tuple<In...>& ins, const Results& results) {
-  using all = tile_kernels<signature<type_list<typename In::type...>, type_list<partials_out<R>>>, F, List,
-                           same<Policy, policy>>;
-  using last = item_kernels<signature<type_list<partials_in<R>>, type_list<typename Results::type>>, PerItem>;
-
-  auto partials = shared(partials_out<R>{nullptr, reducer});
-  const auto operands = std::apply(
-      [&](const In&... in) { return fixed_array<operand, sizeof...(In) + 1>{{in.erased()..., partials.erased()}}; },
-      ins);
-  const job work{sizes, operands.item};
-  const int device = current_device();
-  runtime_launcher kernels = all::launcher_for(target.stream, device, map);
-  const policy chosen = settle_policy(target, work, all::load, kernels);
-  const schedule tiles(work, all::load, chosen, kernels.gpu, kernels);
-
-  const scratch_memory scratch(target, device, tiles.tiles() * sizeof(state_t<R>));
-  partials.held.partials = static_cast<state_t<R>*>(scratch.address());
-  launch_all<all>(tiles, kernels);
-
-  const auto totals = shared(partials_in<R>{partials.held.partials, reducer});
-  const operand last_operands[] = {totals.erased(), results.erased()};
-  const table_entry everything{{}, 0, static_cast<u32>(tiles.tiles())};
-  const identity_fn as_it_is;
-  kernels.variants = nullptr;
-  kernels.kernel_for = &last::find;
-  kernels.functor = &as_it_is;
-  launch_items(kernels, {sizes, last_operands}, PerItem ? tiles.entries() : std::span(&everything, 1), last::format,
-               chosen.dependent_launch);
+  if constexpr (all::load.reduces) {
+    const scratch_memory scratch(target, device, place_partials(nullptr, 0, tiles.tiles(), outs...));
+    place_partials(scratch.address(), 0, tiles.tiles(), outs...);
+    launch_all<all>(tiles, kernels, breaks);
+    (finish_reduction(outs, work.sizes, tiles, kernels), ...);
+  } else {
+    launch_all<all>(tiles, kernels, breaks);
+  }
 }
 
 }  // namespace

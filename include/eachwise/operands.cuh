@@ -37,6 +37,39 @@ struct total_of {
   Result result;
 };
 
+/// What `value_at` and `reduce_into` give.
+template <class Address>
+struct value_at_argument {
+  Address address;
+};
+template <class Results, class Reducer>
+struct reduce_into_argument {
+  Results results;
+  Reducer reducer;
+};
+
+template <class A>
+inline constexpr bool is_value_at = false;
+template <class Address>
+inline constexpr bool is_value_at<value_at_argument<Address>> = true;
+template <class A>
+inline constexpr bool is_reduce_into = false;
+template <class Results, class Reducer>
+inline constexpr bool is_reduce_into<reduce_into_argument<Results, Reducer>> = true;
+template <class A>
+inline constexpr bool is_total = false;
+template <class Result>
+inline constexpr bool is_total<total_of<Result>> = true;
+
+template <class A>
+concept indexable = requires(A it) { it[0]; };
+template <class A>
+concept has_strides = requires(A view) { view.stride(0); };
+
+/// A struct or an enum that every call of the functor gets as it is.
+template <class A>
+concept passed_by_value = (std::is_class_v<A> || std::is_enum_v<A>) && !indexable<A> && !host_range<A> && !has_strides<A>;
+
 // These are concepts, since g++ 13 can give a nested `requires` in an `if constexpr` an earlier type's answer.
 template <class A>
 concept thrust_contiguous = std::is_pointer_v<decltype(try_unwrap_contiguous_iterator(some<const A&>()))>;
@@ -79,12 +112,20 @@ auto input_source(const A& argument) {
     return a;
   } else if constexpr (number<U>) {
     return value_in<stored_t<U>>{{}, convert<stored_t<U>>(a)};
+  } else if constexpr (is_value_at<U>) {
+    const auto array = input_source(a.address);
+    static_assert(is_array_in<plain_t<decltype(array)>>, "eachwise: value_at takes a pointer");
+    return cell_in<typename decltype(array)::element>{array.data};
+  } else if constexpr (passed_by_value<U>) {
+    check_element<U>();
+    return value_in<U>{{}, a};
   } else {
+    static_assert(!has_strides<U>, "eachwise: an operand with strides needs a call on an ew::shape");
     static_assert(
         requires(U it) {
           it[0];
           typename U::value_type;
-        }, "eachwise: an input must be a pointer, a random-access iterator, a number or ew::index");
+        }, "eachwise: an input must be a pointer, a random-access iterator, a number, a struct or ew::index");
     static_assert(!host_range<U>, "eachwise: pass an array as a pointer or an iterator, such as v.data() or v.begin()");
     // nvcc hides the body of a __device__ function from the host's compiler, which then deduces void.
     static_assert(!std::is_void_v<typename U::value_type>,
@@ -104,6 +145,7 @@ auto output_source(const A& argument) {
     check_element<T>();
     return array_out<T>{{}, reinterpret_cast<T*>(a)};
   } else {
+    static_assert(!has_strides<U>, "eachwise: an operand with strides needs a call on an ew::shape");
     static_assert(
         requires(U it) { it[0]; } && !host_range<U>,
         "eachwise: an output must be a pointer or a random-access iterator");
@@ -179,9 +221,9 @@ auto list_sources(const call_names& names, std::size_t k, std::size_t items, con
     }
   } else {
     static_assert(
-        !Output && (number<A> || same<A, index_in>),
+        !Output && (number<A> || passed_by_value<A>),
         "eachwise: an operand of a list call must be a host range with a pointer or an iterator for each item; "
-        "an input may also be a number or ew::index");
+        "an input may also be a number, a struct, ew::value_at or ew::index");
     return shared(input_source(list));
   }
 }
@@ -226,6 +268,19 @@ template <class... A>
 detail::out_arguments<detail::held_t<A>...> out(A&&... outputs) {
   static_assert(sizeof...(A) > 0, "eachwise: a transform needs at least one output");
   return {{std::forward<A>(outputs)...}};
+}
+
+/// As an input: the value at an address, for every element. It is read when the call runs.
+template <class Address>
+detail::value_at_argument<Address> value_at(Address address) {
+  return {address};
+}
+
+/// As an output: the reduction of the results that the functor gives for it. In a list call, `results` has room for one
+/// value for each item, or is `total(result)`.
+template <class Results, class Reducer>
+detail::reduce_into_argument<Results, Reducer> reduce_into(Results results, Reducer reducer) {
+  return {results, reducer};
 }
 
 /// Asks a list reduction for one value in all, in place of one for each item.

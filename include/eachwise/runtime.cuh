@@ -32,6 +32,10 @@ struct gpu_target {
   }
 };
 
+/// Such as `cuda::stream_ref`.
+template <class T>
+concept stream_wrapper = same<decltype(some<const T&>().get()), cudaStream_t>;
+
 /// Remembers a non-zero 64-bit value for each device, found at its first use. Threads that race find the same one.
 class per_device {
  public:
@@ -169,10 +173,15 @@ inline void launch_kernel(const void* kernel, cudaStream_t stream, u32 blocks, u
 /// A stream, to which `.with(policy)` and `.scratch(address, bytes)` can be chained.
 inline detail::gpu_target<detail::default_policy> on(cudaStream_t stream) { return {stream, {}, nullptr, 0}; }
 
-/// Scratch memory that is enough for any call on this many items. The built-in reducers' accumulators take 24 bytes at
-/// most.
+template <detail::stream_wrapper Stream>
+detail::gpu_target<detail::default_policy> on(const Stream& stream) {
+  return on(stream.get());
+}
+
+/// Scratch memory that is enough for any call on this many items, unless it has a shape. `accumulator_bytes` is the sum
+/// over its reductions; a built-in reducer takes 24 at most.
 constexpr std::size_t scratch_bytes(std::size_t items = 1, std::size_t accumulator_bytes = 24) {
-  const std::size_t partials = (detail::most_partials + items) * accumulator_bytes;
+  const std::size_t partials = (detail::most_partials + items) * accumulator_bytes + 8 * items + 256;
   return partials > sizeof(detail::lookup_table) ? partials : sizeof(detail::lookup_table);
 }
 

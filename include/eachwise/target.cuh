@@ -23,6 +23,8 @@ auto target_of([[maybe_unused]] const char* function, const Where& where) {
       // A literal 0, CUDA's usual spelling of the default stream, arrives as an int.
       if (where != 0) fail(function, ": the first argument must be a stream, ew::on(stream) or ew::cpu");
       return on(nullptr);
+    } else if constexpr (stream_wrapper<Where>) {
+      return on(where);
     } else {
       static_assert(std::is_convertible_v<Where, cudaStream_t>,
                     "eachwise: the first argument must be a stream, ew::on(stream) or ew::cpu");

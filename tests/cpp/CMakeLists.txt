@@ -44,6 +44,8 @@ set(calls calls/transform_test.cpp calls/transform_each_test.cpp calls/reduce_te
 set(math types/number_test.cpp math/arithmetic_test.cpp math/elementary_test.cpp types/pack_test.cpp)
 
 add_unit_tests(cpu_calls cpp ${calls} kernels/alignment_test.cpp calls/threads_test.cpp)
+set(jobs calls/shapes_test.cpp calls/device_sizes_test.cpp)
+add_unit_tests(cpu_jobs cpp ${jobs})
 add_unit_tests(cpu_math cpp ${math})
 add_unit_tests(cpu_plan cpp plan/schedule_test.cpp plan/overlap_test.cpp plan/item_order_test.cpp
                operands/registers_test.cpp)
@@ -60,22 +62,28 @@ if(EACHWISE_HAS_CUDA)
   add_unit_tests(gpu_cuda cu operands/iterators_test.cu operands/lambdas_test.cu calls/streams_test.cu
                  calls/threads_test.cpp plan/policy_test.cu)
   add_unit_tests(gpu_types cu types/cuda_types_test.cu)
-  add_unit_tests(cpu_types cpp types/cuda_types_test.cu)
+  add_unit_tests(cpu_types cpp types/cuda_types_test.cu types/short_floats_test.cu)
   target_include_directories(cpu_types SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
   # Code for the oldest card emulates most packed instructions. The driver compiles it for the card at hand.
   add_unit_tests(gpu_emulated_packs cu types/pack_test.cpp)
   set_target_properties(gpu_emulated_packs PROPERTIES CUDA_ARCHITECTURES 75-virtual)
   # Small enough for compute-sanitizer, and built a second time without optimization.
   add_unit_tests(gpu_alignment cu kernels/alignment_test.cpp kernels/kernels_test.cu kernels/fragment_test.cu)
+  add_unit_tests(gpu_jobs cu ${jobs} types/short_floats_test.cu)
+  add_unit_tests(gpu_jobs_debug cu ${jobs} types/short_floats_test.cu)
+  target_compile_options(gpu_jobs_debug PRIVATE -G)
   add_unit_tests(gpu_alignment_debug cu kernels/alignment_test.cpp)
   target_compile_options(gpu_alignment_debug PRIVATE -G)
 
   cmake_path(GET CMAKE_CUDA_COMPILER PARENT_PATH toolkit_programs)
   find_program(EACHWISE_COMPUTE_SANITIZER compute-sanitizer HINTS ${toolkit_programs})
   foreach(tool memcheck racecheck initcheck synccheck)
-    add_test(NAME sanitizer.${tool}
-             COMMAND ${CMAKE_COMMAND} -DSANITIZER=${EACHWISE_COMPUTE_SANITIZER} -DTOOL=${tool}
-                     -DPROGRAM=$<TARGET_FILE:gpu_alignment> -P ${CMAKE_CURRENT_SOURCE_DIR}/run_sanitizer.cmake)
-    set_tests_properties(sanitizer.${tool} PROPERTIES SKIP_REGULAR_EXPRESSION "Skipped: this test needs" TIMEOUT 600)
+    foreach(program alignment jobs)
+      add_test(NAME sanitizer.${tool}.${program}
+               COMMAND ${CMAKE_COMMAND} -DSANITIZER=${EACHWISE_COMPUTE_SANITIZER} -DTOOL=${tool}
+                       -DPROGRAM=$<TARGET_FILE:gpu_${program}> -P ${CMAKE_CURRENT_SOURCE_DIR}/run_sanitizer.cmake)
+      set_tests_properties(sanitizer.${tool}.${program} PROPERTIES SKIP_REGULAR_EXPRESSION "Skipped: this test needs"
+                                                                   TIMEOUT 600)
+    endforeach()
   endforeach()
 endif()

@@ -6,13 +6,15 @@
 namespace eachwise {
 namespace detail {
 
-/// The types of `ew::warp` and `ew::block`: a thread's place among those that share a tile, and their reduction.
-struct warp_scope {
-  EACHWISE_DEVICE static u32 rank() { return thread_in_block() % 32; }
-  EACHWISE_DEVICE static u32 size() { return 32; }
+/// The types of the scopes: a thread's place among those that share a tile, and their reduction.
+template <int Lanes>
+struct lanes_scope {
+  static_assert(Lanes > 0 && 32 % Lanes == 0, "eachwise: a subwarp has 1, 2, 4, 8, 16 or 32 threads");
+  EACHWISE_DEVICE static u32 rank() { return thread_in_block() % Lanes; }
+  EACHWISE_DEVICE static u32 size() { return Lanes; }
   template <class R, class State>
   EACHWISE_DEVICE static State reduce(R& reducer, const State& state) {
-    return reduce_warp(reducer, state);
+    return reduce_warp<Lanes>(reducer, state, ~0U >> (32 - Lanes) << (thread_in_block() % 32 - rank()));
   }
 };
 
@@ -31,8 +33,11 @@ concept has_unary_plus = requires(T x) { +x; };
 }  // namespace detail
 
 /// The threads that share a tile. A block must consist of whole warps.
-EACHWISE_OBJECT detail::warp_scope warp{};
+EACHWISE_OBJECT detail::lanes_scope<32> warp{};
 EACHWISE_OBJECT detail::block_scope block{};
+/// So many neighbouring threads of a warp, which need not wait for its others.
+template <int Threads>
+inline constexpr detail::lanes_scope<Threads> subwarp{};
 
 /// N elements of a tile of N x (threads in the scope). Threads take turns at runs of up to 8 elements, so accesses
 /// coalesce and neighbours in memory share a register. Fragments of one N line up whatever their T.

@@ -17,6 +17,7 @@
 #else
 #include <complex>
 #include <optional>
+#include <tuple>
 #define TEST_FN
 #endif
 

@@ -161,7 +161,7 @@ struct block_team : team<Program> {
   using team<Program>::team;
   static constexpr u32 most_threads = block_team_threads;
 
-  EACHWISE_DEVICE void run() {
+  EACHWISE_DEVICE void run(Program& /*program*/) {
     constexpr u32 teams = block_team_threads / block_vector<Program, true>::threads;
     const u32 whole = this->shape.rounds * teams;
     const u64 first_block = u64{this->at.tile} * whole;

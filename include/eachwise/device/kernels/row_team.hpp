@@ -20,7 +20,7 @@ struct team_reduction {
 
   template <class Place, class Results>
   EACHWISE_DEVICE void put(const Place& /*at*/, int /*v*/, const Results& results) {
-    own = combine(reducer, own, fold(reducer, results.template as<own_t<decltype(results.get(0))>>()));
+    own = with_results(reducer, own, results);
   }
 
   /// Every thread of the block calls this, and gets its team's result.
@@ -73,13 +73,13 @@ struct row_team : team<Program> {
     if (is_active) announce(indices_below<(Program::operands < 32 ? Program::operands : 32)>{});
   }
 
-  EACHWISE_DEVICE void run() {
+  EACHWISE_DEVICE void run(Program& program) {
     if (shape.is_plain) {
       plain_rows<Program> mine(*this);
-      Program::run(mine);
+      program.run(mine);
     } else {
       any_rows<Program> mine(*this);
-      Program::run(mine);
+      program.run(mine);
     }
   }
 

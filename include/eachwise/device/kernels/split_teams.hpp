@@ -49,8 +49,8 @@ struct lane_reduction {
     EACHWISE_UNROLL
     for (int j = 0; j < N; ++j) {
       registers<value, 1> one{};
-      one.set(0, results.get(j));
-      if (j < at.count(v)) own[j] = combine(to.reducer, own[j], fold(to.reducer, one));
+      one.set(0, convert<value>(results.get(j)));
+      if (j < at.count(v) && results.kept(j)) own[j] = combine(to.reducer, own[j], fold(to.reducer, one));
     }
   }
 
@@ -96,7 +96,7 @@ struct chunk_team : team<Program> {
                     (shape.keeps_columns ? kept * shape.columns + first_column : kept);
   }
 
-  EACHWISE_DEVICE void run() { Program::run(*this); }
+  EACHWISE_DEVICE void run(Program& program) { program.run(*this); }
 
   template <class Reducer, int K>
   EACHWISE_DEVICE lane_reduction<Reducer, lanes> reduction() const {
@@ -177,7 +177,7 @@ struct finishing_team : team<Program> {
     shape.add_offsets(this->offsets, place, 0, shape.axes);
   }
 
-  EACHWISE_DEVICE void run() { Program::run(*this); }
+  EACHWISE_DEVICE void run(Program& program) { program.run(*this); }
 
   template <class Reducer, int K>
   EACHWISE_DEVICE finishing_reduction<Reducer> reduction() const {

@@ -9,7 +9,7 @@
 
 namespace eachwise::detail {
 
-/// The base of a generated program. Its first `Operands` operands have strides, and rows are aligned to `Anchor`'s.
+/// The base of a program, generated or not. Its first `Operands` operands have strides, and rows are aligned to `Anchor`'s.
 template <int LaneElements, int Vectors, int Operands, int Anchor, int AnchorBytes, bool Reduces, bool Stashes>
 struct row_program {
   static constexpr int lane_elements = LaneElements;
@@ -104,13 +104,13 @@ EACHWISE_DEVICE auto finished(Reducer& reducer, const state_t<Reducer>& total) {
 /// A block is a tile. Lists find theirs as `row_in_grid` explains.
 template <template <class> class Team, class Table, class Program>
 EACHWISE_KERNEL void __launch_bounds__(Team<Program>::most_threads)
-    team_kernel(const __grid_constant__ Table table, Program /*program*/) {
+    team_kernel(const __grid_constant__ Table table, Program program) {
   const u32 tile = row_in_grid<sizeof(Table) <= 2048>();
   Team<Program> mine(table.header, tile);
   if constexpr (requires { mine.announce(); }) {
     if (tile < table.header.prefetching_tiles || !mine.shape.is_plain) mine.announce();
   }
-  if (enter_kernel(mine.table, tile >= table.header.first_releasing_tile)) mine.run();
+  if (enter_kernel(mine.table, tile >= table.header.first_releasing_tile)) mine.run(program);
 }
 
 }  // namespace eachwise::detail

@@ -34,6 +34,23 @@ EACHWISE_FN constexpr bool is_callable() {
   return requires(F& f, A... a) { f(a...); };
 }
 
+template <class T>
+using fp8_as_float_t = choose_t<same<as_number_t<T>, float>, float, T>;
+
+/// CUDA's fp8 types convert only by a cast, so a functor that cannot take them as they are gets floats.
+template <class F, class... A>
+concept wants_floats = (!same<A, fp8_as_float_t<A>> || ...) && !is_callable<F, A...>();
+
+EACHWISE_EITHER_SIDE
+template <bool WantsFloats, class T>
+EACHWISE_FN auto as_wanted(const T& x) {
+  if constexpr (WantsFloats && !same<T, fp8_as_float_t<T>>) {
+    return convert<float>(x);
+  } else {
+    return x;
+  }
+}
+
 template <class F, class... A>
 concept takes_temporaries = requires(F& f) { f(some<A>()...); };
 
@@ -60,7 +77,7 @@ template <class F>
 warn_of_reference() {}
 
 template <bool Packed, class F, class... A>
-EACHWISE_FN constexpr bool check_arguments() {
+EACHWISE_FN constexpr bool check_call() {
   constexpr bool callable = takes<Packed, F, A...>();
   static_assert(callable || Packed,
                 "eachwise: the functor cannot be called with one element of each input: check the number and the types "
@@ -75,6 +92,11 @@ EACHWISE_FN constexpr bool check_arguments() {
     return returns;
   }
   return false;
+}
+
+template <bool Packed, class F, class... A>
+EACHWISE_FN constexpr bool check_arguments() {
+  return check_call<Packed, F, choose_t<wants_floats<F, A...>, fp8_as_float_t<A>, A>...>();
 }
 
 /// What the calls for N elements returned.
@@ -130,7 +152,8 @@ EACHWISE_FN output_results<K, Count, T, R, N, Packed> results_for_output(const r
 template <bool Packed, class F, class... Elements>
 EACHWISE_DEVICE auto call_once(F& f, [[maybe_unused]] int i, const Elements&... in) {
   // The arguments are named, so that a parameter of reference type can bind to them.
-  return [&](auto... arguments) { return f(arguments...); }(argument<Packed>(in, i)...);
+  constexpr bool floats = wants_floats<F, decltype(argument<Packed>(in, 0))...>;
+  return [&](auto... arguments) { return f(arguments...); }(as_wanted<floats>(argument<Packed>(in, i))...);
 }
 
 template <int N, bool Packed, int... Call, class F, class... Elements>

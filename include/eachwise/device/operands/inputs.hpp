@@ -73,7 +73,10 @@ template <class T>
 struct cell_in {
   using element = T;
   const T* address;
-  EACHWISE_FN value_in<T> open() const { return {{}, *address}; }
+  EACHWISE_FN value_in<T> open() const {
+    if constexpr (EACHWISE_ARCH != 0) return {{}, *address};
+    return {{}, registers<T, 1>::template load<element_access<T>>(address).get(0)};
+  }
 };
 
 /// The element's position in its item.
@@ -107,6 +110,11 @@ struct iterator_in : input<iterator_in<Iterator, T>, T> {
   EACHWISE_DEVICE registers<T, 1> fetch_one(i64 i) const { return fetch<1, false>(i); }
 #endif
 };
+
+template <class T>
+inline constexpr bool is_cell_in = false;
+template <class T>
+inline constexpr bool is_cell_in<cell_in<T>> = true;
 
 template <class T>
 inline constexpr bool is_array_in = false;

@@ -16,6 +16,43 @@ struct output {
   EACHWISE_FN void close(u32 /*tile*/) const {}
 };
 
+#if EACHWISE_ARCH
+
+/// A vector whose size is no power of two takes several stores, each of which would fill only a part of the sectors
+/// that it touches. If the whole warp has consecutive vectors, its lanes swap parts so that each store is contiguous.
+template <class T, int N>
+EACHWISE_DEVICE bool store_through_warp(const registers<T, N>& values, T* own) {
+  constexpr int width = access_bytes(N * sizeof(T));
+  constexpr int parts = N * sizeof(T) / width;
+  if constexpr (width < 4 || width > 16 || parts == 1 || parts > 7) {
+    return false;
+  } else {
+    constexpr int words = width / 4;
+    constexpr u32 inverse = parts == 3 ? 11 : parts == 5 ? 13 : 23;  // of `parts`, modulo 32
+    const u32 lane = threadIdx.x % 32;
+    u8* const first = reinterpret_cast<u8*>(own - lane * N);
+    const auto address = reinterpret_cast<u64>(first);
+    if (__activemask() != ~0U || !__all_sync(~0U, address == __shfl_sync(~0U, address, 0))) return false;
+    u32 by_round[parts][words]{};
+    EACHWISE_UNROLL
+    for (int k = 0; k < parts; ++k) {
+      const u32 from = (lane - k) * inverse % 32;  // whose part k has this lane's place in some round
+      EACHWISE_UNROLL
+      for (int w = 0; w < words; ++w) {
+        const u32 word = __shfl_sync(~0U, values.word[k * words + w], from);
+        EACHWISE_UNROLL
+        for (int round = 0; round < parts; ++round)
+          by_round[round][w] = (from * parts + k) / 32 == round ? word : by_round[round][w];
+      }
+    }
+    EACHWISE_UNROLL
+    for (int round = 0; round < parts; ++round) store_words<words>(first + (32 * round + lane) * width, by_round[round]);
+    return true;
+  }
+}
+
+#endif
+
 /// Contiguous elements in memory.
 template <class T>
 struct array_out : output<array_out<T>, T> {
@@ -24,6 +61,11 @@ struct array_out : output<array_out<T>, T> {
   template <bool Aligned, class Results>
   EACHWISE_FN void put(i64 i, const Results& results) const {
     const auto values = results.template as<T>();
+#if EACHWISE_ARCH
+    if constexpr (Aligned && Results::always_kept) {
+      if (store_through_warp(values, data + i)) return;
+    }
+#endif
     bool all_kept = true;
     EACHWISE_UNROLL
     for (int j = 0; j < Results::size; ++j) all_kept &= results.kept(j);
@@ -105,17 +147,7 @@ struct partials_out {
 
     template <bool Aligned, class Results>
     EACHWISE_DEVICE void put(i64 /*i*/, const Results& results) {
-      using value = own_t<decltype(results.get(0))>;
-      if constexpr (Results::always_kept) {
-        total = combine(reducer, total, fold(reducer, results.template as<value>()));
-      } else {
-        EACHWISE_UNROLL
-        for (int j = 0; j < Results::size; ++j) {
-          registers<value, 1> one{};
-          one.set(0, convert<value>(results.get(j)));
-          if (results.kept(j)) total = combine(reducer, total, fold(reducer, one));
-        }
-      }
+      total = with_results(reducer, total, results);
     }
 
     EACHWISE_DEVICE void close(u32 tile) {

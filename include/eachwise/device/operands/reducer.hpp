@@ -115,15 +115,32 @@ EACHWISE_DEVICE state_t<R> fold(R& reducer, const registers<T, N>& values) {
   }
 }
 
-/// Every lane calls this, and gets the result.
-template <class R, class State>
-EACHWISE_DEVICE State reduce_warp(R& reducer, State state) {
+/// An accumulator with a vector's results, or with those of them that are kept.
+template <class R, class Results>
+EACHWISE_DEVICE state_t<R> with_results(R& reducer, state_t<R> total, const Results& results) {
+  using value = own_t<decltype(results.get(0))>;
+  if constexpr (Results::always_kept) {
+    total = combine(reducer, total, fold(reducer, results.template as<value>()));
+  } else {
+    EACHWISE_UNROLL
+    for (int j = 0; j < Results::size; ++j) {
+      registers<value, 1> one{};
+      one.set(0, convert<value>(results.get(j)));
+      if (results.kept(j)) total = combine(reducer, total, fold(reducer, one));
+    }
+  }
+  return total;
+}
+
+/// Each of so many neighbouring lanes, which `mask` names, calls this and gets the result.
+template <int Lanes = 32, class R, class State>
+EACHWISE_DEVICE State reduce_warp(R& reducer, State state, u32 mask = ~0U) {
   EACHWISE_UNROLL
-  for (int distance = 1; distance < 32; distance *= 2) {
+  for (int distance = 1; distance < Lanes; distance *= 2) {
     registers<State, 1> other{};
     other.set(0, state);
     EACHWISE_UNROLL
-    for (u32& word : other.word) word = __shfl_xor_sync(~0U, word, distance);
+    for (u32& word : other.word) word = __shfl_xor_sync(mask, word, distance);
     state = combine(reducer, state, other.get(0));
   }
   return state;

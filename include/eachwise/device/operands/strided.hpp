@@ -229,7 +229,15 @@ struct strided_out : strided<T, N, K> {
   template <class Place, class Results>
   EACHWISE_DEVICE void put(const Place& at, int v, const Results& results) {
     const auto values = results.template as<T>();
-    if constexpr (Place::lanes == 1) {
+    if constexpr (!Results::always_kept) {
+      EACHWISE_UNROLL
+      for (int j = 0; j < Place::lanes; ++j) {
+        registers<T, 1> one{};
+        one.set(0, values.get(j));
+        if (j < at.count(v) && results.kept(j))
+          one.template store<element_access<T>>(global_address(this->address(at, v, this->stride) + j * this->stride));
+      }
+    } else if constexpr (Place::lanes == 1) {
       values.template store<element_access<T>>(global_address(this->address(at, v, this->stride)));
     } else if (this->is_direct(at, v)) {
       values.template store<strided_out::width>(global_address(this->address(at, v, sizeof(T))));
