@@ -68,11 +68,16 @@ void finish_found([[maybe_unused]] const Out& out, [[maybe_unused]] const List& 
   }
 }
 
+template <class F, class Ins, class Outs>
+struct found_variant {
+  static constexpr workload load = workload_of<F>(Ins{}, Outs{}, true);
+  using type = variant<load.lane_elements(16), load.persistent_vectors(16), false>;
+};
+
 template <bool List, class Policy, class Size, class F, class... In, class... Out, int... I, int... K>
 void gpu_found(const gpu_target<Policy>& target, size_in_memory<Size> sizes, u32 items, const F& f,
                const std::tuple<In...>& ins, const std::tuple<Out...>& outs, indices<I...> /*i*/, indices<K...> /*k*/) {
-  static constexpr workload load = workload_of<F>(type_list<typename In::type...>{}, type_list<typename Out::type...>{}, true);
-  using shape = variant<load.lane_elements(16), load.persistent_vectors(16), false>;
+  using shape = typename found_variant<F, type_list<typename In::type...>, type_list<typename Out::type...>>::type;
   constexpr int tile = 32 * shape::vectors * shape::lane_elements;
   using list_type = choose_t<List, found_list<Size, tile>, one_found_item<Size, tile>>;
   using call = found_call<list_type, type_list<decltype(found_operand(std::get<I>(ins)))...>,
@@ -84,12 +89,13 @@ void gpu_found(const gpu_target<Policy>& target, size_in_memory<Size> sizes, u32
   // A reduction takes one wave of warps. With several, the card evens out their speeds.
   constexpr u32 block_warps = found_threads / 32;
   static per_device waves;
-  const u64 wave = waves.get(device, [&] {
+  const auto count_wave = [&] {  // named, since nvcc 13.0 crashes on a lambda in a constant's initializer
     int resident = 0;
     check_cuda(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&resident, kernel, found_threads, 0), "query occupancy");
     return static_cast<u64>(std::max(resident, 1)) * card_of(device).multiprocessors;
-  });
-  const u64 most = load.reduces ? std::min<u64>(wave, most_partials / block_warps) : (List ? 8 : 4) * wave;
+  };
+  const u64 wave = waves.get(device, count_wave);
+  const u64 most = (Out::type::reduces || ...) ? std::min<u64>(wave, most_partials / block_warps) : (List ? 8 : 4) * wave;
   const auto blocks = static_cast<u32>(std::clamp<u64>(divide_up(sizes.capacity, tile * block_warps), 1, most));
 
   const std::size_t counted = List ? sizeof(u64) * (items + 1) : 0;

@@ -40,21 +40,24 @@ void check_value(const char* function, const std::string& name, const T* address
   if (written.touches({begin, begin + sizeof(T), 0, 0})) fail(function, ": ", name, " lies in an output; copy it first");
 }
 
+template <class Sources>
+void check_values([[maybe_unused]] const call_names& names, [[maybe_unused]] const job& work, [[maybe_unused]] std::size_t k,
+                  [[maybe_unused]] const Sources& each, [[maybe_unused]] const range_set& written) {
+  if constexpr (is_cell_in<typename Sources::type>) {
+    const bool is_shared = work.operands[k].stride == 0;
+    for (std::size_t i = 0; i < (is_shared ? 1 : work.sizes.size()); ++i)
+      check_value(names.function, is_shared ? names.operand(k) : names.operand(k, i), each[i].address, written);
+  }
+}
+
 /// Gives the items that must wait for those before them.
 template <bool List, class... In, class... Out>
 std::vector<u32> check_items(const call_names& names, const job& work, const std::tuple<In...>& ins, type_list<Out...> /*outs*/) {
   check_sizes_and_addresses(names, work);
   if constexpr ((is_cell_in<typename In::type> || ...)) {
     const range_set written = written_by(work);
-    const auto check = [&, k = std::size_t{0}]<class Sources>(const Sources& each) mutable {
-      if constexpr (is_cell_in<typename Sources::type>) {
-        const bool is_shared = work.operands[k].stride == 0;
-        for (std::size_t i = 0; i < (is_shared ? 1 : work.sizes.size()); ++i)
-          check_value(names.function, is_shared ? names.operand(k) : names.operand(k, i), each[i].address, written);
-      }
-      ++k;
-    };
-    std::apply([own = check](const In&... each) mutable { (own(each), ...); }, ins);
+    std::size_t k = 0;
+    std::apply([&](const In&... each) { (check_values(names, work, k++, each, written), ...); }, ins);
   }
   if constexpr (!List) check_own_overlap(names, work, 0);
   if constexpr (List && (is_array_out<typename Out::type> || ...)) return breaks_of(names, work);
