@@ -42,6 +42,9 @@ if(EACHWISE_BENCH_CCCL)
   add_cub(eachwise_bench_second_cub ${EACHWISE_BENCH_CCCL})
 endif()
 
+add_executable(eachwise_jobs jobs.cu report.cpp timing.cpp)
+target_link_libraries(eachwise_jobs PRIVATE eachwise_without_tile CUDA::cudart)
+
 add_subdirectory(study)
 
 add_executable(eachwise_cpu_loops cpu_loops.cpp)

@@ -109,6 +109,19 @@ def reductions(cards: list[Card]) -> str:
     return by_card(cards, "row", _names(cards, "reduce/*"), columns)
 
 
+def jobs(cards: list[Card]) -> str:
+    def over_peer(row: CppRow) -> float:
+        return row.over_cub() if row.cubs else row.over("by hand")
+
+    def column(value: Callable[[CppRow], float]) -> Callable[[Card, CppRow], str]:
+        return lambda card, job: span(
+            value(row) for row in card.cpp_rows(job.name) if row.workload == job.workload
+        )
+
+    rows = {f"`{row.name}` | {row.workload}": row for card in cards for row in card.cpp_rows("job/*")}
+    return by_card(cards, "row | size", rows, {"share": column(CppRow.share), "over the peer": column(over_peer)})
+
+
 def cuda_tile(cards: list[Card]) -> str:
     def over(peer: Callable[[CppRow], float], size: str, show: Callable[[float], str]) -> Callable[[Card, str], str]:
         return lambda card, names: span(

@@ -67,6 +67,9 @@ class Session:
         command = [self.build / "bench/eachwise_bench", "--models", _SHAPES, "--csv", path, *arguments]
         subprocess.run(command, check=True, stdout=sys.stderr)
 
+    def jobs(self, path: Path) -> None:
+        subprocess.run([self.build / "bench/eachwise_jobs", path], check=True, stdout=sys.stderr)
+
     def training(self, path: Path) -> None:
         command = [sys.executable, TRAINING_EXAMPLE, "--curves", path, "--plot", path.with_suffix(".png")]
         subprocess.run(command, check=True, stdout=sys.stderr)
@@ -95,6 +98,7 @@ def _cpp(*arguments: str) -> Callable[[Session, Path], None]:
 STEPS: dict[str, Callable[[Session, Path], None]] = {
     "cpp-arrays.csv": _cpp("--rows", _ONE_ARRAY, "--sizes", "16,20,24,28"),
     "cpp-others.csv": _cpp("--rows", "^(list|unary|packed)/"),
+    "cpp-jobs.csv": Session.jobs,
     "python-lists.csv": Session.suite,
     "python-step.csv": Session.suite,
     "python-training.csv": Session.suite,

@@ -50,6 +50,7 @@ def tables(root: Path) -> dict[str, Callable[[list[Card]], str]]:
         "cpp-lists": cpp_tables.lists,
         "packed": cpp_tables.packed,
         "cpp-reductions": cpp_tables.reductions,
+        "cpp-jobs": cpp_tables.jobs,
         "compile-time": lambda _: cpp_tables.compile_time(read_json(root / DATA / "compile-time.json")),
         "cuda-tile": cpp_tables.cuda_tile,
         "study": study_table.study,
