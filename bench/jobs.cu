@@ -231,7 +231,7 @@ __global__ void quantize_with_fragments(const bf16* x, signed char* codes, float
   const long long block = (1LL * blockIdx.x * threads + threadIdx.x) / 2;
   const auto mine = ew::fragment<bf16, 16>::load(pair, x + 32 * block);
   const float largest = mine.map(ew::abs).reduce(pair, ew::maximum);
-  mine.map<signed char>(to_code(largest)).store(pair, codes + 32 * block);
+  mine.map<signed char>(to_code::up_to(largest)).store(pair, codes + 32 * block);
   if (threadIdx.x % 2 == 0) scales[block] = largest;
 }
 

@@ -25,7 +25,7 @@ struct gated {
 };
 struct to_code {
   float scale;
-  __device__ explicit to_code(float largest) : scale(largest == 0 ? 0 : __fdividef(127, largest)) {}
+  __device__ static to_code up_to(float largest) { return {largest == 0 ? 0 : __fdividef(127, largest)}; }
   __device__ signed char operator()(float x) const { return static_cast<signed char>(__float2int_rn(x * scale)); }
 };
 
@@ -109,7 +109,7 @@ __global__ void quantize_blocks(const __nv_bfloat16* x, signed char* codes, floa
   float largest = 0;
   for (int i = 0; i < 16; ++i) largest = fmaxf(largest, fabsf(xs.at[i]));
   largest = fmaxf(largest, __shfl_xor_sync(~0U, largest, 1));
-  const to_code code(largest);
+  const to_code code = to_code::up_to(largest);
   several<signed char, 16> ys;
   for (int i = 0; i < 16; ++i) ys.at[i] = code(xs.at[i]);
   reinterpret_cast<decltype(ys)*>(codes)[place] = ys;
