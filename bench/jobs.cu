@@ -81,14 +81,15 @@ class job {
 
  private:
   std::pair<checksum, float> results_of(const launcher& launch) {
-    for (const device_memory* output : outputs_) check_cuda(cudaMemsetAsync(output->address(), 0, output->bytes(), stream));
+    for (const device_memory* output : outputs_)
+      check_cuda(cudaMemsetAsync(output->address(), 0, output->bytes(), stream));
     check_cuda(cudaMemsetAsync(reduced, 0, sizeof(float), stream));
     check_cuda(cudaMemsetAsync(total_, 0, sizeof(checksum), stream));
     launch();
     for (const device_memory* output : outputs_) {
       const auto words = static_cast<long long>(output->bytes() / 4);
-      checksum_kernel<<<check_blocks(words), check_threads, 0, stream>>>(total_, words, word_at{},
-                                                                         reinterpret_cast<unsigned*>(output->address()));
+      checksum_kernel<<<check_blocks(words), check_threads, 0, stream>>>(
+          total_, words, word_at{}, reinterpret_cast<unsigned*>(output->address()));
     }
     std::pair<checksum, float> found;
     check_cuda(cudaStreamSynchronize(stream));
@@ -118,8 +119,13 @@ void bias_gelu(job j) {
   bf16* y = j.output<bf16>(n);
   j.compare(
       "bias_gelu", "16384x8192", 4.0 * n,
-      [&] { ew::transform(j.stream, ew::shape(rows, columns), ew::in(x, ew::strided(bias, 0, 1)), ew::out(y), biased_gelu{}); },
-      [&] { two_rows<<<dim3(columns / 8 / threads, rows), threads, 0, j.stream>>>(x, columns, bias, 0, y, biased_gelu{}); });
+      [&] {
+        ew::transform(j.stream, ew::shape(rows, columns), ew::in(x, ew::strided(bias, 0, 1)), ew::out(y),
+                      biased_gelu{});
+      },
+      [&] {
+        two_rows<<<dim3(columns / 8 / threads, rows), threads, 0, j.stream>>>(x, columns, bias, 0, y, biased_gelu{});
+      });
 }
 
 void swiglu(job j) {
@@ -129,10 +135,12 @@ void swiglu(job j) {
   j.compare(
       "swiglu", "16384x8192", 6.0 * n,
       [&] {
-        ew::transform(j.stream, ew::shape(rows, columns), ew::in(ew::strided(x, pitch, 1), ew::strided(x + columns, pitch, 1)),
-                      ew::out(y), gated{});
+        ew::transform(j.stream, ew::shape(rows, columns),
+                      ew::in(ew::strided(x, pitch, 1), ew::strided(x + columns, pitch, 1)), ew::out(y), gated{});
       },
-      [&] { two_rows<<<dim3(columns / 8 / threads, rows), threads, 0, j.stream>>>(x, pitch, x + columns, pitch, y, gated{}); });
+      [&] {
+        two_rows<<<dim3(columns / 8 / threads, rows), threads, 0, j.stream>>>(x, pitch, x + columns, pitch, y, gated{});
+      });
 }
 
 struct scale_and_measure {

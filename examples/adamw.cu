@@ -22,8 +22,14 @@ int main() {
     squares.push_back(filled(size, 0.0F));
   }
   float* norm = filled(1, 0.0F);
-  const adamw settings{.rate = 0.25F, .beta1 = 0.5F, .beta2 = 0.75F, .epsilon = 1e-8F, .decay = 0.5F, .max_norm = 256,
-                       .correction1 = 0.5F, .correction2 = 0.25F};
+  const adamw settings{.rate = 0.25F,
+                       .beta1 = 0.5F,
+                       .beta2 = 0.75F,
+                       .epsilon = 1e-8F,
+                       .decay = 0.5F,
+                       .max_norm = 256,
+                       .correction1 = 0.5F,
+                       .correction2 = 0.25F};
 
   ew::transform_reduce_each(stream, sizes, ew::in(gradients), ew::total(norm), ew::norm(2));
   ew::transform_each(stream, sizes, ew::in(masters, gradients, means, squares, ew::value_at(norm), settings),

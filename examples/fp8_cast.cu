@@ -24,6 +24,7 @@ int main() {
   });
   float* sum = filled(1, 0.0F);
   ew::transform_reduce(stream, 70'000, ew::in(y), sum, ew::add, [] __device__(float y) { return y / 70'000; });
-  ew::transform(stream, 1, ew::in(sum), ew::out(sum), [] __device__(float mean) { return ew::abs(mean - 0.7875F) < 1e-3F; });
+  ew::transform(stream, 1, ew::in(sum), ew::out(sum),
+                [] __device__(float mean) { return ew::abs(mean - 0.7875F) < 1e-3F; });
   expect("stochastic rounding kept the mean", *sum, 1);
 }

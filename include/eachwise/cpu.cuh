@@ -92,7 +92,8 @@ constexpr bool check_host_functor() {
 
 template <bool Packed, class F, class... In>
 auto host_apply(F& f, [[maybe_unused]] i64 i, const In&... in) {
-  [[maybe_unused]] constexpr bool floats = wants_floats<unmarked_t<F>, decltype(argument<Packed>(host_element(in, 0), 0))...>;
+  [[maybe_unused]] constexpr bool floats =
+      wants_floats<unmarked_t<F>, decltype(argument<Packed>(host_element(in, 0), 0))...>;
   return [&](auto... arguments) {
     return returned<decltype(unmark(f)(arguments...)), 1, Packed>{{unmark(f)(arguments...)}};
   }(as_wanted<floats>(argument<Packed>(host_element(in, i), 0))...);
@@ -158,7 +159,9 @@ struct no_reducer {
   } identity;
 };
 
-inline no_reducer::nothing host_combine(no_reducer& /*none*/, no_reducer::nothing a, no_reducer::nothing /*b*/) { return a; }
+inline no_reducer::nothing host_combine(no_reducer& /*none*/, no_reducer::nothing a, no_reducer::nothing /*b*/) {
+  return a;
+}
 
 /// The reducers of all of a call's outputs, as one.
 template <class... R>
@@ -242,7 +245,8 @@ void host_finish(const Out& out, const States& of_all, const std::vector<registe
       const auto total = get<K>(Out::per_item ? by_item[k].get(0) : of_all);
       const auto finished = out.held.reducer.finish(convert<widened_t<plain_t<decltype(total)>>>(total));
       const returned<plain_t<decltype(finished)>, 1, false> all{{finished}};
-      host_put(out.results, static_cast<i64>(k), results_for_output<0, 1, typename decltype(Out::results)::element>(all));
+      host_put(out.results, static_cast<i64>(k),
+               results_for_output<0, 1, typename decltype(Out::results)::element>(all));
     }
   }
 }
@@ -250,7 +254,8 @@ void host_finish(const Out& out, const States& of_all, const std::vector<registe
 template <class Out>
 constexpr bool check_host_reducer() {
   using reducer = decltype(reducer_of(some<const Out&>()));
-  if constexpr (Out::type::reduces) return check_host_callable<decltype(reducer::op)>() && check_host_callable<decltype(reducer::finish)>();
+  if constexpr (Out::type::reduces)
+    return check_host_callable<decltype(reducer::op)>() && check_host_callable<decltype(reducer::finish)>();
   return true;
 }
 
@@ -286,11 +291,12 @@ void host_reduce(cpu_target target, std::span<const i64> sizes, const F& f, cons
     for (const i64 size : sizes) elements += size;
     // As on the GPU, every input is read before any result is written.
     std::vector<registers<state, 1>> by_item((reduces_each_item<Out> || ...) ? sizes.size() : 0);
-    const state of_all =
-        host_tree(reducer, 0, std::ssize(sizes), threads_for(elements, target.most_threads), [&](i64 item, int threads) {
+    const state of_all = host_tree(
+        reducer, 0, std::ssize(sizes), threads_for(elements, target.most_threads), [&](i64 item, int threads) {
           auto own = reducer;
-          const state total = host_tree(own, 0, (sizes[item] + host_block - 1) / host_block, threads_for(sizes[item], threads),
-                                        [&](i64 block, int /*threads*/) { return of_block(item, block * host_block); });
+          const state total =
+              host_tree(own, 0, (sizes[item] + host_block - 1) / host_block, threads_for(sizes[item], threads),
+                        [&](i64 block, int /*threads*/) { return of_block(item, block * host_block); });
           if (!by_item.empty()) by_item[item].set(0, total);
           return total;
         });

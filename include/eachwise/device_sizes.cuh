@@ -95,7 +95,8 @@ void gpu_found(const gpu_target<Policy>& target, size_in_memory<Size> sizes, u32
     return static_cast<u64>(std::max(resident, 1)) * card_of(device).multiprocessors;
   };
   const u64 wave = waves.get(device, count_wave);
-  const u64 most = (Out::type::reduces || ...) ? std::min<u64>(wave, most_partials / block_warps) : (List ? 8 : 4) * wave;
+  const u64 most =
+      (Out::type::reduces || ...) ? std::min<u64>(wave, most_partials / block_warps) : (List ? 8 : 4) * wave;
   const auto blocks = static_cast<u32>(std::clamp<u64>(divide_up(sizes.capacity, tile * block_warps), 1, most));
 
   const std::size_t counted = List ? sizeof(u64) * (items + 1) : 0;
@@ -107,9 +108,11 @@ void gpu_found(const gpu_target<Policy>& target, size_in_memory<Size> sizes, u32
   if constexpr (List) {
     list.count = items;
     list.first_tiles = static_cast<u64*>(scratch.address());
-    launch_kernel(reinterpret_cast<const void*>(&counting_kernel<list_type>), target.stream, 1, counting_threads, 0, dependent, &list, nullptr);
+    launch_kernel(reinterpret_cast<const void*>(&counting_kernel<list_type>), target.stream, 1, counting_threads, 0,
+                  dependent, &list, nullptr);
   }
-  const call work{list, make_results(found_operand(std::get<I>(ins))...), make_results(found_operand(std::get<K>(outs))...)};
+  const call work{list, make_results(found_operand(std::get<I>(ins))...),
+                  make_results(found_operand(std::get<K>(outs))...)};
   launch_kernel(kernel, target.stream, blocks, found_threads, 0, dependent, &work, &f);
   (finish_found(std::get<K>(outs), list, blocks * block_warps, target.stream, dependent), ...);
 }
@@ -128,12 +131,14 @@ auto device_list_operand(const char* function, std::size_t items, const A& argum
   if constexpr (is_reduce_into<U>) {
     return list_reduction(function, items, a);
   } else if constexpr (!std::is_pointer_v<U>) {
-    static_assert(!Output && (number<U> || passed_by_value<U>),
-                  "eachwise: an operand of a device_list is the address of an array of pointers; an input may also be the "
-                  "address of a value for each item, a number, a struct, ew::value_at or ew::index");
+    static_assert(
+        !Output && (number<U> || passed_by_value<U>),
+        "eachwise: an operand of a device_list is the address of an array of pointers; an input may also be the "
+        "address of a value for each item, a number, a struct, ew::value_at or ew::index");
     return shared(input_source(a));
   } else if constexpr (Output) {
-    static_assert(std::is_pointer_v<plain_t<decltype(*a)>>, "eachwise: an output of a device_list is the address of an array of pointers");
+    static_assert(std::is_pointer_v<plain_t<decltype(*a)>>,
+                  "eachwise: an output of a device_list is the address of an array of pointers");
     using list = listed<decltype(output_source(*a))>;
     return found_sources<list>{{reinterpret_cast<decltype(list::pointers)>(a)}};
   } else if constexpr (std::is_pointer_v<plain_t<decltype(*a)>>) {
@@ -199,14 +204,19 @@ void run_device_list(const call_names& names, [[maybe_unused]] const Target& tar
     run_host_list(names, target, sizes, std::apply(as_ranges, inputs), std::apply(as_ranges, outputs), f);
 #if defined(__CUDACC__)
   } else {
-    const auto ins = std::apply([&](const auto&... a) { return std::make_tuple(device_list_operand<false>(names.function, items, a)...); }, inputs);
-    const auto outs = std::apply([&](const auto&... a) { return std::make_tuple(device_list_operand<true>(names.function, items, a)...); }, outputs);
-    with_reductions<F, elements_of<decltype(ins)>>(names.function, outs, [&]<class... Closed>(const std::tuple<Closed...>& closed) {
-      if constexpr (check_gpu_functors<F, typename Closed::type...>()) {
-        gpu_found<true>(target, size_in_memory<Size>{list.sizes, i64{extent::max_size}}, static_cast<u32>(items), f, ins, closed,
-                        indices_below<sizeof...(In)>{}, indices_below<sizeof...(Out)>{});
-      }
-    });
+    const auto ins = std::apply(
+        [&](const auto&... a) { return std::make_tuple(device_list_operand<false>(names.function, items, a)...); },
+        inputs);
+    const auto outs = std::apply(
+        [&](const auto&... a) { return std::make_tuple(device_list_operand<true>(names.function, items, a)...); },
+        outputs);
+    with_reductions<F, elements_of<decltype(ins)>>(
+        names.function, outs, [&]<class... Closed>(const std::tuple<Closed...>& closed) {
+          if constexpr (check_gpu_functors<F, typename Closed::type...>()) {
+            gpu_found<true>(target, size_in_memory<Size>{list.sizes, i64{extent::max_size}}, static_cast<u32>(items), f,
+                            ins, closed, indices_below<sizeof...(In)>{}, indices_below<sizeof...(Out)>{});
+          }
+        });
 #endif
   }
 }

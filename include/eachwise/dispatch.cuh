@@ -21,7 +21,8 @@ constexpr int newest_built_arch = 75;
 /// such code lacks the wait that a dependent launch needs. Device linking can label it with a later architecture.
 inline int built_arch(int device, const void* kernel) {
   static per_device archs;
-  return std::min(static_cast<int>(archs.get(device, [&] { return attributes_of(kernel).ptxVersion; })), newest_built_arch);
+  return std::min(static_cast<int>(archs.get(device, [&] { return attributes_of(kernel).ptxVersion; })),
+                  newest_built_arch);
 }
 
 /// The variants that a call compiles. Each costs the user compile time.

@@ -98,7 +98,8 @@ void finish_reduction([[maybe_unused]] const Out& out, [[maybe_unused]] std::spa
 template <bool List, class Policy, class F, class... In, class... Out>
 void gpu_call(const gpu_target<Policy>& target, const job& work, std::span<const u32> breaks, const F& f,
               type_list<In...> /*ins*/, [[maybe_unused]] const Out&... outs) {
-  using all = tile_kernels<signature<type_list<In...>, type_list<typename Out::type...>>, F, List, same<Policy, policy>>;
+  using all =
+      tile_kernels<signature<type_list<In...>, type_list<typename Out::type...>>, F, List, same<Policy, policy>>;
   const int device = current_device();
   runtime_launcher kernels = all::launcher_for(target.stream, device, f);
   policy chosen = settle_policy(target, work, all::load, kernels);
@@ -111,8 +112,9 @@ void gpu_call(const gpu_target<Policy>& target, const job& work, std::span<const
     if (tiles.variant().load == load_method::table && tiles.tiles() != 0) {
       const scratch_memory lookup(target, device, sizeof(lookup_table));
       kernels.lookup = lookup.address();
-      launch_kernel(reinterpret_cast<const void*>(&tabulate_kernel<typename In::element..., typename Out::type::element..., F>),
-                    target.stream, (1 << 16) / 256, 256, 0, chosen.dependent_launch, &kernels.lookup, &f);
+      launch_kernel(
+          reinterpret_cast<const void*>(&tabulate_kernel<typename In::element..., typename Out::type::element..., F>),
+          target.stream, (1 << 16) / 256, 256, 0, chosen.dependent_launch, &kernels.lookup, &f);
       launch_all<all>(tiles, kernels, breaks);
       return;
     }

@@ -26,7 +26,8 @@ range_set written_by(const Job& work) {
   range_set written;
   for (const operand& array : work.operands) {
     for (std::size_t i = 0; array.written && i < work.sizes.size(); ++i) {
-      if (work.sizes[i] != 0) written.add({array.address(i), array.address(i) + work.sizes[i] * array.element_bytes, 0, 1});
+      if (work.sizes[i] != 0)
+        written.add({array.address(i), array.address(i) + work.sizes[i] * array.element_bytes, 0, 1});
     }
   }
   return written;
@@ -36,13 +37,16 @@ template <class T>
 void check_value(const char* function, const std::string& name, const T* address, const range_set& written) {
   const auto begin = reinterpret_cast<u64>(address);
   if (address == nullptr) fail(function, ": ", name, " is a null pointer");
-  if (begin % element_access<T> != 0) fail(function, ": ", name, " is not aligned to the ", element_access<T>, " bytes of its type");
-  if (written.touches({begin, begin + sizeof(T), 0, 0})) fail(function, ": ", name, " lies in an output; copy it first");
+  if (begin % element_access<T> != 0)
+    fail(function, ": ", name, " is not aligned to the ", element_access<T>, " bytes of its type");
+  if (written.touches({begin, begin + sizeof(T), 0, 0}))
+    fail(function, ": ", name, " lies in an output; copy it first");
 }
 
 template <class Sources>
-void check_values([[maybe_unused]] const call_names& names, [[maybe_unused]] const job& work, [[maybe_unused]] std::size_t k,
-                  [[maybe_unused]] const Sources& each, [[maybe_unused]] const range_set& written) {
+void check_values([[maybe_unused]] const call_names& names, [[maybe_unused]] const job& work,
+                  [[maybe_unused]] std::size_t k, [[maybe_unused]] const Sources& each,
+                  [[maybe_unused]] const range_set& written) {
   if constexpr (is_cell_in<typename Sources::type>) {
     const bool is_shared = work.operands[k].stride == 0;
     for (std::size_t i = 0; i < (is_shared ? 1 : work.sizes.size()); ++i)
@@ -52,7 +56,8 @@ void check_values([[maybe_unused]] const call_names& names, [[maybe_unused]] con
 
 /// Gives the items that must wait for those before them.
 template <bool List, class... In, class... Out>
-std::vector<u32> check_items(const call_names& names, const job& work, const std::tuple<In...>& ins, type_list<Out...> /*outs*/) {
+std::vector<u32> check_items(const call_names& names, const job& work, const std::tuple<In...>& ins,
+                             type_list<Out...> /*outs*/) {
   check_sizes_and_addresses(names, work);
   if constexpr ((is_cell_in<typename In::type> || ...)) {
     const range_set written = written_by(work);
@@ -108,8 +113,9 @@ template <class Target, class... In, class... Out, class F>
 void run_host_list(const call_names& names, const Target& target, const std::vector<i64>& sizes,
                    const std::tuple<In...>& inputs, const std::tuple<Out...>& outputs, const F& f) {
   const auto ins = list_operands<false>(names, sizes.size(), inputs);
-  with_reductions<F, elements_of<decltype(ins)>>(names.function, list_operands<true>(names, sizes.size(), outputs),
-                                                 [&](const auto& outs) { run_items<true>(names, target, sizes, f, ins, outs); });
+  with_reductions<F, elements_of<decltype(ins)>>(
+      names.function, list_operands<true>(names, sizes.size(), outputs),
+      [&](const auto& outs) { run_items<true>(names, target, sizes, f, ins, outs); });
 }
 
 }  // namespace

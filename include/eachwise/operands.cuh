@@ -68,7 +68,8 @@ concept has_strides = requires(A view) { view.stride(0); };
 
 /// A struct or an enum that every call of the functor gets as it is.
 template <class A>
-concept passed_by_value = (std::is_class_v<A> || std::is_enum_v<A>) && !indexable<A> && !host_range<A> && !has_strides<A>;
+concept passed_by_value =
+    (std::is_class_v<A> || std::is_enum_v<A>) && !indexable<A> && !host_range<A> && !has_strides<A>;
 
 // These are concepts, since g++ 13 can give a nested `requires` in an `if constexpr` an earlier type's answer.
 template <class A>

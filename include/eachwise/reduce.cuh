@@ -8,8 +8,8 @@ namespace eachwise {
 /// *result = the reduction of map(inputs[i]...) over all i; the reducer's identity if there is none. `size` is as for
 /// `transform`. With a shape, a result that has strides is reduced along the dimensions where they are 0.
 template <class Where, class Size, class... In, class Result, class Reducer, class F = detail::identity_fn>
-static void transform_reduce(const Where& place, const Size& size, const detail::in_arguments<In...>& inputs, Result result,
-                             Reducer reducer, const F& map = {}) {
+static void transform_reduce(const Where& place, const Size& size, const detail::in_arguments<In...>& inputs,
+                             Result result, Reducer reducer, const F& map = {}) {
   detail::run_one("transform_reduce", place, size, inputs, out(reduce_into(result, reducer)), map);
 }
 

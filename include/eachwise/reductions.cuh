@@ -62,8 +62,9 @@ auto result_source(const char* function, const Result& result) {
 template <class F, class Result, class... In, class Reducer, class Then>
 void with_reducer(const char* function, type_list<In...> /*elements*/, const Reducer& reducer, const Then& then) {
   if constexpr (same<Reducer, norm_order>) {
-    using real = choose_t<(one_of<own_t<Result>, double, complex<double>> || ... || one_of<own_t<In>, double, complex<double>>),
-                          double, float>;
+    using real =
+        choose_t<(one_of<own_t<Result>, double, complex<double>> || ... || one_of<own_t<In>, double, complex<double>>),
+                 double, float>;
     if (reducer.p != reducer.p) fail(function, ": the order of the norm is NaN");
     reducer.p == 2 ? then(euclidean_norm<real>{}) : then(power_norm<real>(static_cast<real>(reducer.p)));
   } else if constexpr (has_identity<unmarked_t<Reducer>>) {
@@ -99,7 +100,8 @@ inline constexpr bool is_open_reduction = false;
 template <class Reducer, class Results, bool PerItem, class Result>
 inline constexpr bool is_open_reduction<open_reduction<Reducer, Results, PerItem, Result>> = true;
 
-/// Calls `then` with the outputs, each `open_reduction` among them as a `reduction`. `Elements` lists the inputs' types.
+/// Calls `then` with the outputs, each `open_reduction` among them as a `reduction`. `Elements` lists the inputs'
+/// types.
 template <class F, class Elements, int K = 0, class... Out, class Then, class... Done>
 void with_reductions(const char* function, const std::tuple<Out...>& outs, const Then& then, const Done&... done) {
   if constexpr (!(is_open_reduction<Out> || ...)) {
@@ -132,7 +134,8 @@ auto list_reduction(const char* function, std::size_t items, const reduce_into_a
     return single_output(function, reduce_into(argument.results.result, argument.reducer));
   } else {
     const auto first = items == 0 ? output_source(argument.results) : result_source(function, argument.results);
-    return open_reduction<Reducer, plain_t<decltype(first)>, true, typename decltype(first)::element>{argument.reducer, first};
+    return open_reduction<Reducer, plain_t<decltype(first)>, true, typename decltype(first)::element>{argument.reducer,
+                                                                                                      first};
   }
 }
 

@@ -50,20 +50,27 @@ struct placed {
 
 /// Fills in an operand's strides. One that has none of its own is dense, or else repeats.
 template <class A>
-void find_strides(const call_names& names, std::size_t k, std::span<const i64> sizes, const A& view, bool is_dense, i64* strides) {
+void find_strides(const call_names& names, std::size_t k, std::span<const i64> sizes, const A& view, bool is_dense,
+                  i64* strides) {
   if constexpr (mdspan_like<A>) {
     static_assert(A::is_always_strided() && same<typename A::reference, typename A::element_type&>,
                   "eachwise: an mdspan must have strides, and plain references to its elements");
-    if (A::rank() > sizes.size()) fail(names.function, ": ", names.operand(k), " has ", A::rank(), " dimensions, but the shape has ", sizes.size());
+    if (A::rank() > sizes.size())
+      fail(names.function, ": ", names.operand(k), " has ", A::rank(), " dimensions, but the shape has ", sizes.size());
     if constexpr (A::rank() != 0) {
       for (std::size_t own = 0, d = sizes.size() - A::rank(); own < A::rank(); ++own, ++d) {
         const auto size = static_cast<i64>(view.extent(own));
-        if (size != 1 && size != sizes[d]) fail(names.function, ": extent ", own, " of ", names.operand(k), " is ", size, ", but the shape has ", sizes[d]);
-        strides[d] = size == 1 ? 0 : std::max<i64>(static_cast<i64>(view.stride(own)), size == 0 || view.size() == 0 ? 1 : 0);
+        if (size != 1 && size != sizes[d])
+          fail(names.function, ": extent ", own, " of ", names.operand(k), " is ", size, ", but the shape has ",
+               sizes[d]);
+        strides[d] =
+            size == 1 ? 0 : std::max<i64>(static_cast<i64>(view.stride(own)), size == 0 || view.size() == 0 ? 1 : 0);
       }
     }
   } else if constexpr (has_strides<A>) {
-    if (A::rank() != sizes.size()) fail(names.function, ": ", names.operand(k), " has ", A::rank(), " strides, but the shape has ", sizes.size(), " extents");
+    if (A::rank() != sizes.size())
+      fail(names.function, ": ", names.operand(k), " has ", A::rank(), " strides, but the shape has ", sizes.size(),
+           " extents");
     for (std::size_t d = 0; d < sizes.size(); ++d) strides[d] = view.stride(d);
   } else if (is_dense) {
     i64 stride = 1;
@@ -72,7 +79,8 @@ void find_strides(const call_names& names, std::size_t k, std::span<const i64> s
 }
 
 template <bool Output, class A>
-auto place(const call_names& names, std::size_t k, std::span<const i64> sizes, const A& argument, bool is_reduced = false) {
+auto place(const call_names& names, std::size_t k, std::span<const i64> sizes, const A& argument,
+           bool is_reduced = false) {
   const auto source = [&] {
     if constexpr (has_strides<A> && Output) {
       return output_source(argument.data_handle());
@@ -191,26 +199,31 @@ void run_shaped(const call_names& names, [[maybe_unused]] const Target& target, 
   const std::span<const i64> sizes = whole.extents();
   i64 elements = 1;
   for (std::size_t d = 0; d < sizes.size(); ++d) {
-    if (sizes[d] < 0) fail(names.function, ": extent ", d, " of the shape is ", sizes[d], ", but it cannot be negative");
-    if (sizes[d] > i64{extent::max_size} / elements) fail(names.function, ": the shape has more elements than the limit of ", extent::max_size);
+    if (sizes[d] < 0)
+      fail(names.function, ": extent ", d, " of the shape is ", sizes[d], ", but it cannot be negative");
+    if (sizes[d] > i64{extent::max_size} / elements)
+      fail(names.function, ": the shape has more elements than the limit of ", extent::max_size);
     elements *= std::max<i64>(sizes[d], 1);
   }
   [&]<int... I, int... K>(indices<I...> i, indices<K...> k) {
-    const std::tuple<decltype(place<false>(names, I, sizes, std::get<I>(inputs.all)))...> ins{place<false>(names, I, sizes, std::get<I>(inputs.all))...};
-    const std::tuple<decltype(place_output(names, K, sizes, std::get<K>(outputs.all)))...> open{place_output(names, names.inputs + K, sizes, std::get<K>(outputs.all))...};
+    const std::tuple<decltype(place<false>(names, I, sizes, std::get<I>(inputs.all)))...> ins{
+        place<false>(names, I, sizes, std::get<I>(inputs.all))...};
+    const std::tuple<decltype(place_output(names, K, sizes, std::get<K>(outputs.all)))...> open{
+        place_output(names, names.inputs + K, sizes, std::get<K>(outputs.all))...};
     using array = choose_t<never<F>, void, strided_array>;
     const array arrays[] = {std::get<I>(ins).array..., placed_part(std::get<K>(open)).array...};
     const auto work = strided_call<array>(names, sizes, arrays).collapsed(!same<Target, cpu_target>);
     if (work.rows() == 0) return;
-    with_reductions<F, elements_of<decltype(ins)>>(names.function, open, [&]<class... Closed>(const std::tuple<Closed...>& outs) {
-      if constexpr (same<Target, cpu_target>) {
-        host_shaped(target, work, f, ins, outs, i, k);
+    with_reductions<F, elements_of<decltype(ins)>>(
+        names.function, open, [&]<class... Closed>(const std::tuple<Closed...>& outs) {
+          if constexpr (same<Target, cpu_target>) {
+            host_shaped(target, work, f, ins, outs, i, k);
 #if defined(__CUDACC__)
-      } else if constexpr (check_gpu_functors<F, typename Closed::type...>()) {
-        gpu_shaped(target, work, arrays, f, ins, outs, i, k);
+          } else if constexpr (check_gpu_functors<F, typename Closed::type...>()) {
+            gpu_shaped(target, work, arrays, f, ins, outs, i, k);
 #endif
-      }
-    });
+          }
+        });
   }(indices_below<sizeof...(In)>{}, indices_below<sizeof...(Out)>{});
 }
 

@@ -35,7 +35,8 @@ struct team_choices {
     }
     anchor_bytes = std::clamp(bytes[anchor], 1, 16);
     // A warp's stores must be contiguous. Its loads need not, since they meet in the cache.
-    lane_elements = std::max(1, std::min({lane_elements, 16 / (widest[1] != 0 ? widest[1] : narrowest), 32 / std::max(widest[0], 1)}));
+    lane_elements = std::max(
+        1, std::min({lane_elements, 16 / (widest[1] != 0 ? widest[1] : narrowest), 32 / std::max(widest[0], 1)}));
     int words = 0;
     for (int k = 0; k < Inputs; ++k) words += static_cast<int>(divide_up(lane_elements * bytes[k], 4));
     while (batch > 1 && batch * words > 32) batch /= 2;
@@ -45,7 +46,8 @@ struct team_choices {
 template <class Out>
 struct team_output : type_tag<typename Out::type> {};
 template <class Reducer, class Results, bool PerItem>
-struct team_output<reduction<Reducer, Results, PerItem>> : type_tag<reduced_out<Reducer, typename Results::type::element>> {};
+struct team_output<reduction<Reducer, Results, PerItem>>
+    : type_tag<reduced_out<Reducer, typename Results::type::element>> {};
 
 /// The source that a table holds for an operand: an address, or a value. An index starts at address 0.
 template <class Operand, class Array>
@@ -62,13 +64,16 @@ operand partials_operand(const Out& out) {
 
 template <class Policy, class Space, class Array, class F, class... In, class... Out, int... I, int... K>
 void gpu_shaped(const gpu_target<Policy>& target, const Space& work, const Array* arrays, const F& f,
-                const std::tuple<In...>& ins, const std::tuple<Out...>& outs, indices<I...> /*i*/, indices<K...> /*k*/) {
+                const std::tuple<In...>& ins, const std::tuple<Out...>& outs, indices<I...> /*i*/,
+                indices<K...> /*k*/) {
   constexpr int inputs = sizeof...(In);
   constexpr int count = inputs + sizeof...(Out);
   constexpr bool reduces = (Out::type::reduces || ...);
   constexpr team_choices<inputs, array_bytes<typename In::type>()..., array_bytes<typename Out::type>()...> chosen;
-  using base = row_program<chosen.lane_elements, reduces ? 4 : chosen.batch, count, chosen.anchor, chosen.anchor_bytes, reduces, false>;
-  using program = functor_program<base, chosen.batch, F, type_list<typename In::type...>, type_list<typename team_output<Out>::type...>>;
+  using base = row_program<chosen.lane_elements, reduces ? 4 : chosen.batch, count, chosen.anchor, chosen.anchor_bytes,
+                           reduces, false>;
+  using program = functor_program<base, chosen.batch, F, type_list<typename In::type...>,
+                                  type_list<typename team_output<Out>::type...>>;
   static constexpr table_format format{1, 1, sizeof(program) + alignof(program)};
   using table = tile_table<table_bytes(1)>;
   const void* kernels[std::size(team_names)] = {reinterpret_cast<const void*>(&team_kernel<row_team, table, program>)};
@@ -78,9 +83,17 @@ void gpu_shaped(const gpu_target<Policy>& target, const Space& work, const Array
   }
 
   team_workload load{{u32{array_bytes<typename In::type>()}..., u32{array_bytes<typename Out::type>()}...},
-                     base::lane_elements, base::vectors, base::anchor, reduces, 0, 0, false, {}};
+                     base::lane_elements,
+                     base::vectors,
+                     base::anchor,
+                     reduces,
+                     0,
+                     0,
+                     false,
+                     {}};
   ((load.inputs |= I < 32 && is_array_in<typename In::type> ? 1U << I % 32 : 0), ...);
-  operand operands[2 * count] = {team_operand(std::get<I>(ins), arrays[I])..., team_operand(std::get<K>(outs), arrays[inputs + K])...};
+  operand operands[2 * count] = {team_operand(std::get<I>(ins), arrays[I])...,
+                                 team_operand(std::get<K>(outs), arrays[inputs + K])...};
   for (int k = count; k < 2 * count; ++k) operands[k] = {arrays, 0};
   ((operands[count + inputs + K] = partials_operand(std::get<K>(outs))), ...);
 

@@ -16,13 +16,16 @@ void run_one(const char* function, const Where& place, const Size& size, const i
   if constexpr (same<Size, shape>) {
     run_shaped(names, target, size, inputs, outputs, f);
   } else {
-    const auto ins = std::apply([](const auto&... a) { return std::make_tuple(shared(input_source(a))...); }, inputs.all);
-    const auto outs = std::apply([&](const auto&... a) { return std::make_tuple(single_output(function, a)...); }, outputs.all);
+    const auto ins =
+        std::apply([](const auto&... a) { return std::make_tuple(shared(input_source(a))...); }, inputs.all);
+    const auto outs =
+        std::apply([&](const auto&... a) { return std::make_tuple(single_output(function, a)...); }, outputs.all);
     with_reductions<F, elements_of<decltype(ins)>>(function, outs, [&](const auto& closed) {
       if constexpr (is_size_at<Size>) {
         run_sized_on_device(names, target, size, f, ins, closed);
       } else {
-        static_assert(std::is_convertible_v<Size, long long>, "eachwise: a size is an integer, ew::shape or ew::size_at");
+        static_assert(std::is_convertible_v<Size, long long>,
+                      "eachwise: a size is an integer, ew::shape or ew::size_at");
         const auto n = static_cast<i64>(size);
         run_items<false>(names, target, {&n, 1}, f, ins, closed);
       }

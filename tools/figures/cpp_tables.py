@@ -114,9 +114,7 @@ def jobs(cards: list[Card]) -> str:
         return row.over_cub() if row.cubs else row.over("by hand")
 
     def column(value: Callable[[CppRow], float]) -> Callable[[Card, CppRow], str]:
-        return lambda card, job: span(
-            value(row) for row in card.cpp_rows(job.name) if row.workload == job.workload
-        )
+        return lambda card, job: span(value(row) for row in card.cpp_rows(job.name) if row.workload == job.workload)
 
     rows = {f"`{row.name}` | {row.workload}": row for card in cards for row in card.cpp_rows("job/*")}
     return by_card(cards, "row | size", rows, {"share": column(CppRow.share), "over the peer": column(over_peer)})

@@ -34,7 +34,8 @@ class strided_call {
     for (std::size_t k = 0; k < arrays.size(); ++k) {
       for (std::size_t d = 0; d < sizes.size() && arrays[k].is_reduced; ++d) {
         if (sizes[d] != 1 && (arrays[k].strides[d] == 0) != (reduced_->strides[d] == 0))
-          fail(names.function, ": ", names.operand(k), " reduces other dimensions than an earlier output; make two calls");
+          fail(names.function, ": ", names.operand(k),
+               " reduces other dimensions than an earlier output; make two calls");
       }
     }
   }
@@ -50,11 +51,15 @@ class strided_call {
       auto& own = made.axes.emplace_back();
       own.size = sizes_[d];
       own.is_reduced = is_reduced;
-      for (const Array& each : arrays_) own.strides.push_back(each.strides[d] * (in_bytes && each.element_bytes != 0 ? each.element_bytes : 1));
+      for (const Array& each : arrays_)
+        own.strides.push_back(each.strides[d] * (in_bytes && each.element_bytes != 0 ? each.element_bytes : 1));
     }
     if (!has_elements) std::erase_if(made.axes, [](const auto& each) { return each.is_reduced; });
     std::size_t guide = 0;
-    const auto weight = [&](std::size_t k) { return arrays_[k].element_bytes == 0 ? 0 : 2 * made.reach_of(k) + (arrays_[k].is_written && !arrays_[k].is_reduced); };
+    const auto weight = [&](std::size_t k) {
+      return arrays_[k].element_bytes == 0 ? 0
+                                           : 2 * made.reach_of(k) + (arrays_[k].is_written && !arrays_[k].is_reduced);
+    };
     for (std::size_t k = 1; k < arrays_.size(); ++k) guide = weight(k) > weight(guide) ? k : guide;
     made.collapse(guide);
     if (!has_elements) made.axes.push_back({0, true, decltype(made.axes[0].strides)(arrays_.size())});
@@ -79,7 +84,8 @@ class strided_call {
     range found{static_cast<i64>(array.address), static_cast<i64>(array.address) + array.element_bytes};
     for (std::size_t d = 0; d < sizes_.size(); ++d) {
       const i64 step = array.strides[d] * array.element_bytes;
-      if (sizes_[d] > 1 && (period == 0 || step % period != 0)) (step < 0 ? found.begin : found.end) += step * (sizes_[d] - 1);
+      if (sizes_[d] > 1 && (period == 0 || step % period != 0))
+        (step < 0 ? found.begin : found.end) += step * (sizes_[d] - 1);
     }
     return found;
   }
@@ -92,7 +98,8 @@ class strided_call {
     for (std::size_t d = 0; d < sizes_.size(); ++d) {
       const i64 most = i64{extent::max_size} / (sizes_[d] > 1 ? sizes_[d] - 1 : 1);
       if (array.strides[d] > most || array.strides[d] < -most)
-        fail(names_.function, ": stride ", d, " of ", names_.operand(k), " is ", array.strides[d], ", which reaches beyond any memory");
+        fail(names_.function, ": stride ", d, " of ", names_.operand(k), " is ", array.strides[d],
+             ", which reaches beyond any memory");
     }
   }
 
@@ -105,7 +112,8 @@ class strided_call {
       for (std::size_t other = 0; other < sizes_.size(); ++other)
         reach += other != d && step(other) <= step(d) ? step(other) * (sizes_[other] - 1) : 0;
       if (sizes_[d] > 1 && step(d) <= reach && !(array.is_reduced && step(d) == 0))
-        fail(names_.function, ": ", names_.operand(k), " may overlap itself: its stride ", d, " is ", array.strides[d], "; to add up, use ew::reduce_into");
+        fail(names_.function, ": ", names_.operand(k), " may overlap itself: its stride ", d, " is ", array.strides[d],
+             "; to add up, use ew::reduce_into");
     }
   }
 
@@ -129,7 +137,8 @@ class strided_call {
     }
     if (!is_same) {
       fail(names_.function, ": ", names_.operand(k), " overlaps ", names_.operand(j),
-           b.is_written ? "; give each output its own memory" : "; it must be either the same array, with the same strides, or a separate one");
+           b.is_written ? "; give each output its own memory"
+                        : "; it must be either the same array, with the same strides, or a separate one");
     }
   }
 

@@ -51,7 +51,8 @@ struct ragged {
     const buffer<i64> by_item(sizes.size());
     const buffer<int> top(1);
     call(generate(std::ssize(sizes), [&](i64 k) -> const int* { return x.data() + starts[k]; }),
-         generate(std::ssize(sizes), [&](i64 k) { return y.data() + starts[k] + shift; }), scale.data(), by_item.data(), top.data());
+         generate(std::ssize(sizes), [&](i64 k) { return y.data() + starts[k] + shift; }), scale.data(), by_item.data(),
+         top.data());
     EXPECT_TRUE(y.read() == expected) << sizes.size() << " items, shift " << shift;
     EXPECT_TRUE(by_item.read() == sums) << sizes.size() << " items, shift " << shift;
     EXPECT_EQ(top.read()[0], largest);
@@ -72,13 +73,15 @@ TEST(ReduceInto, BesideAnArrayForOneItemAndForLists) {
     for (const int size : {0, 1, 1000, 300'001}) {
       ragged({size}, shift).check([&](const auto& xs, const auto& ys, const int* scale, i64* sum, int* top) {
         ew::transform(target(), size, ew::in(xs[0], ew::value_at(scale), ew::index),
-                      ew::out(ys[0], ew::reduce_into(sum, ew::add), ew::reduce_into(top, ew::maximum)), scale_and_measure{});
+                      ew::out(ys[0], ew::reduce_into(sum, ew::add), ew::reduce_into(top, ew::maximum)),
+                      scale_and_measure{});
       });
     }
     for (const auto& sizes : some_lists()) {
       ragged(sizes, shift).check([&](const auto& xs, const auto& ys, const int* scale, i64* sums, int* top) {
         ew::transform_each(target(), sizes, ew::in(xs, ew::value_at(scale), ew::index),
-                           ew::out(ys, ew::reduce_into(sums, ew::add), ew::reduce_into(ew::total(top), ew::maximum)), scale_and_measure{});
+                           ew::out(ys, ew::reduce_into(sums, ew::add), ew::reduce_into(ew::total(top), ew::maximum)),
+                           scale_and_measure{});
       });
     }
   }
@@ -86,12 +89,15 @@ TEST(ReduceInto, BesideAnArrayForOneItemAndForLists) {
 
 TEST(SizeAt, IsLimitedToTheCapacity) {
   for (const i64 shift : {0, 1}) {
-    for (const auto& [size, capacity] : {std::pair{0, 0}, {-5, 0}, {1, 1}, {3, 3}, {1000, 1000}, {5000, 1000}, {300'001, 300'001}}) {
+    for (const auto& [size, capacity] :
+         {std::pair{0, 0}, {-5, 0}, {1, 1}, {3, 3}, {1000, 1000}, {5000, 1000}, {300'001, 300'001}}) {
       const buffer<int> count(std::vector{size});
-      ragged({std::clamp(size, 0, capacity)}, shift).check([&, most = capacity](const auto& xs, const auto& ys, const int* scale, i64* sum, int* top) {
-        ew::transform(target(), ew::size_at(count.data(), most), ew::in(xs[0], ew::value_at(scale), ew::index),
-                      ew::out(ys[0], ew::reduce_into(sum, ew::add), ew::reduce_into(top, ew::maximum)), scale_and_measure{});
-      });
+      ragged({std::clamp(size, 0, capacity)}, shift)
+          .check([&, most = capacity](const auto& xs, const auto& ys, const int* scale, i64* sum, int* top) {
+            ew::transform(target(), ew::size_at(count.data(), most), ew::in(xs[0], ew::value_at(scale), ew::index),
+                          ew::out(ys[0], ew::reduce_into(sum, ew::add), ew::reduce_into(top, ew::maximum)),
+                          scale_and_measure{});
+          });
     }
   }
 }
@@ -99,7 +105,10 @@ TEST(SizeAt, IsLimitedToTheCapacity) {
 TEST(SizeAt, LeavesTheRestOfTheCapacityAloneAndIsReadAtEachReplay) {
   const buffer<u64> count(1);
   const buffer<float> x(std::vector<float>(100'000, 0));
-  const auto call = [&] { ew::transform(target(), ew::size_at(count.data(), x.size() - 1), ew::in(x.data() + 1, 1.0F), ew::out(x.data() + 1), ew::add); };
+  const auto call = [&] {
+    ew::transform(target(), ew::size_at(count.data(), x.size() - 1), ew::in(x.data() + 1, 1.0F), ew::out(x.data() + 1),
+                  ew::add);
+  };
 #if defined(__CUDACC__)
   const graph captured(call);
 #endif
@@ -126,8 +135,10 @@ TEST(DeviceList, RaggedItemsWithAValueAndAResultForEach) {
         const buffer<const int*> from(xs);
         const buffer<short*> to(ys);
         const buffer<int> scales(std::vector<int>(sizes.size(), 3));
-        ew::transform_each(target(), ew::device_list(counts.data(), counts.size()), ew::in(from.data(), scales.data(), ew::index),
-                           ew::out(to.data(), ew::reduce_into(sums, ew::add), ew::reduce_into(ew::total(top), ew::maximum)), scale_and_measure{});
+        ew::transform_each(
+            target(), ew::device_list(counts.data(), counts.size()), ew::in(from.data(), scales.data(), ew::index),
+            ew::out(to.data(), ew::reduce_into(sums, ew::add), ew::reduce_into(ew::total(top), ew::maximum)),
+            scale_and_measure{});
         static_cast<void>(counts.read());  // the buffers must outlive the call
       });
     }
@@ -158,7 +169,8 @@ TEST(ValuesInMemory, BadOnesAreRefused) {
   EXPECT_EQ(add(ew::size_at(p + 3, -1), p + 3), "transform: the capacity is -1, but it cannot be negative");
   const auto each = [&](i64 items) {
     int* const* none = nullptr;
-    return error_of([&] { ew::transform_reduce_each(target(), ew::device_list(p, items), ew::in(none), ew::total(p), ew::add); });
+    return error_of(
+        [&] { ew::transform_reduce_each(target(), ew::device_list(p, items), ew::in(none), ew::total(p), ew::add); });
   };
   EXPECT_EQ(each(-1), "transform_reduce_each: the list has -1 items, but that cannot be negative");
   EXPECT_EQ(each(2), "transform_reduce_each: input 0 is a null pointer");

@@ -44,12 +44,13 @@ struct view {
     return ew::strided(memory.data() + first, strides[0], strides[1], strides[2]);
   }
   [[nodiscard]] i64 at(const i64 (&sizes)[3], i64 i) const {
-    return first + i / sizes[2] / sizes[1] * strides[0] + i / sizes[2] % sizes[1] * strides[1] + i % sizes[2] * strides[2];
+    return first + i / sizes[2] / sizes[1] * strides[0] + i / sizes[2] % sizes[1] * strides[1] +
+           i % sizes[2] * strides[2];
   }
 };
 
-constexpr i64 shapes[][3] = {{1, 1, 1},   {3, 5, 7},  {2, 16, 64}, {1, 37, 1001}, {5, 1, 4104}, {300, 2, 8}, {1, 2, 40'000},
-                             {9, 700, 3}, {4, 0, 16}, {0, 3, 0},   {6, 33, 24},   {1, 1500, 40}};
+constexpr i64 shapes[][3] = {{1, 1, 1},      {3, 5, 7},   {2, 16, 64}, {1, 37, 1001}, {5, 1, 4104}, {300, 2, 8},
+                             {1, 2, 40'000}, {9, 700, 3}, {4, 0, 16},  {0, 3, 0},     {6, 33, 24},  {1, 1500, 40}};
 
 struct settings {
   short shift;
@@ -58,7 +59,8 @@ struct settings {
 
 struct mix {
   TEST_FN auto operator()(float x, float y, float scale, settings own, i64 i) const {
-    return lib::make_tuple((own.is_negated ? -x : x) * scale + y + static_cast<float>(own.shift), ew::store_if(i % 3 != 0, i));
+    return lib::make_tuple((own.is_negated ? -x : x) * scale + y + static_cast<float>(own.shift),
+                           ew::store_if(i % 3 != 0, i));
   }
 };
 
@@ -83,7 +85,8 @@ TEST(Shapes, AnyStridesOfInputsAndOutputs) {
                     ew::in(a.of(x), b.of(y), ew::value_at(scale.data()), settings{5, true}, ew::index),
                     ew::out(c.of(z), dense.data()), mix{});
       for (i64 i = 0; i < count; ++i) {
-        expected[c.at(sizes, i)] = 5 - 2 * ew::detail::convert<float>(xs[a.at(sizes, i)]) + static_cast<float>(ys[b.at(sizes, i)]);
+        expected[c.at(sizes, i)] =
+            5 - 2 * ew::detail::convert<float>(xs[a.at(sizes, i)]) + static_cast<float>(ys[b.at(sizes, i)]);
         places[i] = i % 3 != 0 ? static_cast<int>(i) : -1;
       }
       ASSERT_EQ(z.read(), expected) << sizes[0] << " x " << sizes[1] << " x " << sizes[2] << ", round " << round;
@@ -109,7 +112,8 @@ TEST(Shapes, ReductionsAlongAnyDimensionsBesideAnUpdate) {
       const buffer<float> sum(sums);
       const buffer<double> top(largest);
       ew::transform(target(), ew::shape(sizes[0], sizes[1], sizes[2]), ew::in(a.of(x)),
-                    ew::out(a.of(x), ew::reduce_into(b.of(sum), ew::add), ew::reduce_into(b.of(top), ew::maximum)), halve_and_count{});
+                    ew::out(a.of(x), ew::reduce_into(b.of(sum), ew::add), ew::reduce_into(b.of(top), ew::maximum)),
+                    halve_and_count{});
       i64 kept[3];
       for (int d = 0; d < 3; ++d) kept[d] = (reduced >> d & 1) != 0 ? 1 : sizes[d];
       for (i64 i = 0; i < kept[0] * kept[1] * kept[2]; ++i) sums[b.at(kept, i)] = 0, largest[b.at(kept, i)] = -HUGE_VAL;
@@ -152,8 +156,10 @@ TEST(Shapes, PartsOfTheSameRowsAreApartAndOtherOverlapIsRefused) {
   EXPECT_TRUE(has(negate(three_by_two, ew::strided(p, 2, 1), ew::strided(p + 6, 1, 1)), "output 0 may overlap itself"));
   EXPECT_TRUE(has(negate(three_by_two, ew::strided(p, 2, 1), ew::strided(p + 6, 0, 1)), "its stride 0 is 0"));
   EXPECT_TRUE(has(negate(ew::shape(3, -2), ew::strided(p, 2, 1), ew::strided(p, 2, 1)), "extent 1 of the shape is -2"));
-  EXPECT_TRUE(has(negate(ew::shape(6), ew::strided(p, 2, 1), ew::strided(p, 2, 1)), "input 0 has 2 strides, but the shape has 1"));
-  EXPECT_TRUE(has(negate(ew::shape(1LL << 40, 1LL << 40), ew::strided(p, 0, 0), ew::strided(p, 2, 1)), "more elements than"));
+  EXPECT_TRUE(has(negate(ew::shape(6), ew::strided(p, 2, 1), ew::strided(p, 2, 1)),
+                  "input 0 has 2 strides, but the shape has 1"));
+  EXPECT_TRUE(
+      has(negate(ew::shape(1LL << 40, 1LL << 40), ew::strided(p, 0, 0), ew::strided(p, 2, 1)), "more elements than"));
   EXPECT_TRUE(has(negate(three_by_two, ew::strided(p, 1LL << 62, 1), ew::strided(p, 2, 1)), "stride 0 of input 0"));
   EXPECT_TRUE(has(negate(three_by_two, ew::strided(static_cast<int*>(nullptr), 2, 1), ew::strided(p, 2, 1)), "null"));
   EXPECT_EQ(x.read(), expected);

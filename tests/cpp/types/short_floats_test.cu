@@ -88,7 +88,9 @@ void check_subwarp() {
   constexpr int tile = 8 * Threads;
   const buffer<float> values(generate(groups * tile, [](i64 i) { return static_cast<float>(i); }));
   subtract_sums<Threads><<<1, 64>>>(values.data(), groups);
-  EXPECT_EQ(values.read(), generate(groups * tile, [](i64 i) { return static_cast<float>(i - i / tile * tile * tile - tile * (tile - 1) / 2); }));
+  EXPECT_EQ(values.read(), generate(groups * tile, [](i64 i) {
+              return static_cast<float>(i - i / tile * tile * tile - tile * (tile - 1) / 2);
+            }));
 }
 
 TEST(Subwarp, EachReducesItsOwnTile) {

@@ -132,7 +132,8 @@ struct found_call<List, type_list<In...>, type_list<Out...>> {
 
   template <class Variant, class F, int... K>
   EACHWISE_DEVICE void run(F& f, indices<K...> /*k*/) const {
-    constexpr bool packed = signature<type_list<item_source_t<In>...>, type_list<item_source_t<Out>...>>::template packed<F>;
+    constexpr bool packed =
+        signature<type_list<item_source_t<In>...>, type_list<item_source_t<Out>...>>::template packed<F>;
     if constexpr (check_arguments<packed, unmarked_t<F>, argument_t<packed, item_source_t<In>>...>())
       [&](const Out&... out) { run_found<Variant, packed>(list, f, ins, found_output<Out>{out}...); }(get<K>(outs)...);
   }

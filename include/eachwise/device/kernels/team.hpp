@@ -9,7 +9,8 @@
 
 namespace eachwise::detail {
 
-/// The base of a program, generated or not. Its first `Operands` operands have strides, and rows are aligned to `Anchor`'s.
+/// The base of a program, generated or not. Its first `Operands` operands have strides, and rows are aligned to
+/// `Anchor`'s.
 template <int LaneElements, int Vectors, int Operands, int Anchor, int AnchorBytes, bool Reduces, bool Stashes>
 struct row_program {
   static constexpr int lane_elements = LaneElements;

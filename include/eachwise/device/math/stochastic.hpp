@@ -7,7 +7,8 @@
 namespace eachwise {
 
 /// One of the two values of T around x, the nearer one more often, so that the mean is x. It is given as a float, which
-/// converts to T exactly. The choice is a hash of `counter`, such as `ew::index`, and of `seed`, such as a step's number.
+/// converts to T exactly. The choice is a hash of `counter`, such as `ew::index`, and of `seed`, such as a step's
+/// number.
 template <class T>
 EACHWISE_FN float round_stochastically(float x, long long counter, long long seed) {
   using namespace detail;

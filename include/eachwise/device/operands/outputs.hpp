@@ -46,7 +46,8 @@ EACHWISE_DEVICE bool store_through_warp(const registers<T, N>& values, T* own) {
       }
     }
     EACHWISE_UNROLL
-    for (int round = 0; round < parts; ++round) store_words<words>(first + (32 * round + lane) * width, by_round[round]);
+    for (int round = 0; round < parts; ++round)
+      store_words<words>(first + (32 * round + lane) * width, by_round[round]);
     return true;
   }
 }
