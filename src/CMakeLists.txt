@@ -19,6 +19,7 @@ target_link_libraries(eachwise_engine PUBLIC eachwise::eachwise PRIVATE ${CMAKE_
 # contraction, every instruction set gives the same bits.
 set(options -Wall -fno-math-errno -fno-trapping-math -ffp-contract=off -fno-semantic-interposition)
 target_compile_options(eachwise_engine PRIVATE ${options})
+target_precompile_headers(eachwise_engine PRIVATE <algorithm> <functional> <map> <memory> <optional> <span> <string> <vector>)
 
 function(add_vector_set name bytes)
   add_library(eachwise_${name} OBJECT cpu/vector_set.cpp)

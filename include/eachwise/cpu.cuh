@@ -1,8 +1,7 @@
 // The calls on host memory: plain loops, with the GPU's conversions and math.
 #pragma once
 
-#include <future>
-
+#include "plan/helper_thread.hpp"
 #include "reductions.cuh"
 
 namespace eachwise {
@@ -138,12 +137,9 @@ void host_transform(cpu_target target, std::span<const i64> sizes, std::span<con
       for (; item < (run < breaks.size() ? breaks[run] : sizes.size()); ++item) elements += sizes[item];
       const i64 worth = elements / elements_worth_a_thread;
       const i64 threads = worth < 1 ? 1 : worth < target.most_threads ? worth : target.most_threads;
-      std::vector<std::future<void>> others;
-      for (i64 k = 1; k < threads; ++k)
-        others.push_back(std::async(std::launch::async, run_range, start, elements / threads * k,
-                                    k + 1 == threads ? elements : elements / threads * (k + 1)));
-      run_range(start, 0, elements / threads);
-      for (std::future<void>& each : others) each.get();
+      on_threads(0, threads, [&](i64 k) {
+        run_range(start, elements / threads * k, k + 1 == threads ? elements : elements / threads * (k + 1));
+      });
     }
   }
 }
@@ -187,11 +183,12 @@ state_t<R> host_tree(R& reducer, i64 first, i64 end, int threads, const Leaf& le
     const state_t<R> left = host_tree(reducer, first, middle, 1, leaf);
     return host_combine(reducer, left, host_tree(reducer, middle, end, 1, leaf));
   }
-  auto later = std::async(std::launch::async, [=, &leaf, own = reducer]() mutable {
-    return host_tree(own, middle, end, threads / 2, leaf);
-  });
-  const state_t<R> left = host_tree(reducer, first, middle, threads - threads / 2, leaf);
-  return host_combine(reducer, left, later.get());
+  R own = reducer;
+  state_t<R> left = reducer.identity;
+  state_t<R> right = reducer.identity;
+  side_by_side([&] { left = host_tree(reducer, first, middle, threads - threads / 2, leaf); },
+               [&] { right = host_tree(own, middle, end, threads / 2, leaf); });
+  return host_combine(reducer, left, right);
 }
 
 /// Up to `host_block` elements, in lanes that the compiler can make vectors of.

@@ -210,7 +210,7 @@ void run_shaped(const call_names& names, [[maybe_unused]] const Target& target, 
         place<false>(names, I, sizes, std::get<I>(inputs.all))...};
     const std::tuple<decltype(place_output(names, K, sizes, std::get<K>(outputs.all)))...> open{
         place_output(names, names.inputs + K, sizes, std::get<K>(outputs.all))...};
-    using array = choose_t<never<F>, void, strided_array>;
+    using array = late<strided_array, F>;
     const array arrays[] = {std::get<I>(ins).array..., placed_part(std::get<K>(open)).array...};
     const auto work = strided_call<array>(names, sizes, arrays).collapsed(!same<Target, cpu_target>);
     if (work.rows() == 0) return;

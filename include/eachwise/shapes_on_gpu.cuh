@@ -82,15 +82,15 @@ void gpu_shaped(const gpu_target<Policy>& target, const Space& work, const Array
     kernels[2] = reinterpret_cast<const void*>(&team_kernel<finishing_team, table, program>);
   }
 
-  team_workload load{{u32{array_bytes<typename In::type>()}..., u32{array_bytes<typename Out::type>()}...},
-                     base::lane_elements,
-                     base::vectors,
-                     base::anchor,
-                     reduces,
-                     0,
-                     0,
-                     false,
-                     {}};
+  late<team_workload, Space> load{{u32{array_bytes<typename In::type>()}..., u32{array_bytes<typename Out::type>()}...},
+                                  base::lane_elements,
+                                  base::vectors,
+                                  base::anchor,
+                                  reduces,
+                                  0,
+                                  0,
+                                  false,
+                                  {}};
   ((load.inputs |= I < 32 && is_array_in<typename In::type> ? 1U << I % 32 : 0), ...);
   operand operands[2 * count] = {team_operand(std::get<I>(ins), arrays[I])...,
                                  team_operand(std::get<K>(outs), arrays[inputs + K])...};
@@ -101,7 +101,7 @@ void gpu_shaped(const gpu_target<Policy>& target, const Space& work, const Array
   const i64 size = 0;
   const u32 only = 0;
   const job items{{&size, 1}, {operands, reduces ? 2 * count : count}};
-  team_schedule planned({items, {&work, 1}, {&only, 1}}, load, card_of(device), format);
+  basic_team_schedule<Space> planned({items, {&work, 1}, {&only, 1}}, load, card_of(device), format);
   const scratch_memory scratch(target, device, place_partials(nullptr, 0, planned.partials(), std::get<K>(outs)...));
   place_partials(scratch.address(), 0, planned.partials(), std::get<K>(outs)...);
   const program own{{}, f};

@@ -17,9 +17,9 @@ places or_copy(std::optional<places> found) {
 
 }  // namespace
 
-task_list::task_list(const record& steps, const lowered& made, std::span<const item_shapes* const> forms,
+task_list::task_list(const record& taken, const lowered& result, std::span<const item_shapes* const> of_items,
                      copying copies)
-    : steps(steps), made(made), forms(forms), copies_(copies) {
+    : steps(taken), made(result), forms(of_items), copies_(copies) {
   for (const lowered::buffer& each : made.buffers)
     buffers.push_back({each.slot, each.type, {shape_name::of_variable, each.variable}, false});
   for (node_id id = 0; id < made.nodes.size(); ++id) {
@@ -194,11 +194,11 @@ i64 task_list::count(const task& t, std::size_t form) const {
   return t.piece && whole != 0 ? count_of(piece_sizes(t.piece->join, t.piece->index, form)) : whole;
 }
 
-layout task_list::layout_of(u32 buffer, std::size_t form) const {
-  const shape_name name = buffers[buffer].sizes;
+layout task_list::layout_of(u32 slot, std::size_t form) const {
+  const shape_name name = buffers[slot].sizes;
   if (name.which != shape_name::of_variable) return dense_layout(sizes(name, form));
   const layout& own = forms[form]->variables[name.index];
-  return buffer < made.inputs ? own : dense_like(own);
+  return slot < made.inputs ? own : dense_like(own);
 }
 
 places task_list::seen_through(const task& t, const layout& source, const view_path& path, std::size_t form) const {
@@ -227,8 +227,7 @@ places task_list::seen_through(const task& t, const layout& source, const view_p
 places task_list::places_read(const task& t, node_id read, view_path path, std::size_t form) const {
   const node& n = made.nodes[read];
   if (n.code == op::view) path.steps.push_back(n.step());
-  if (const std::optional<u32> buffer = buffer_of(t, read))
-    return seen_through(t, layout_of(*buffer, form), path, form);
+  if (const std::optional<u32> slot = buffer_of(t, read)) return seen_through(t, layout_of(*slot, form), path, form);
   const step_shapes& of_step = forms[form]->steps[n.step()];
   if (is_reduction(n.code)) return seen_through(t, dense_layout(of_step.from), path, form);
   // An index for rounding counts the memory of the first input, which is an optimizer's parameter.

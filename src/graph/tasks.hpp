@@ -60,7 +60,7 @@ class task_list {
   /// A node that is read and not computed. It gives the node's copy.
   using reader = std::function<node_id(node_id, const view_path&)>;
 
-  task_list(const record& steps, const lowered& made, std::span<const item_shapes* const> forms, copying copies);
+  task_list(const record& taken, const lowered& result, std::span<const item_shapes* const> of_items, copying copies);
 
   const record& steps;
   const lowered& made;
@@ -81,7 +81,7 @@ class task_list {
 
   [[nodiscard]] const shape& sizes(shape_name name, std::size_t form) const;
   [[nodiscard]] i64 count(const task& t, std::size_t form) const;
-  [[nodiscard]] layout layout_of(u32 buffer, std::size_t form) const;
+  [[nodiscard]] layout layout_of(u32 slot, std::size_t form) const;
   /// Over the task's elements, of which there must be some.
   [[nodiscard]] places places_read(const task& t, node_id read, view_path path, std::size_t form) const;
   [[nodiscard]] places places_written(const task& t, std::size_t form) const;

@@ -8,11 +8,12 @@
 namespace eachwise::detail::teams {
 
 /// Nothing unless the item is a dense and aligned run of blocks. `addresses` has one for each operand.
-inline std::optional<team_layout> in_blocks(const space& item, const team_workload& load,
-                                            const std::vector<u64>& addresses, u64 rounds) {
+template <class Axis>
+std::optional<late<team_layout, Axis>> in_blocks(const basic_space<Axis>& item, const team_workload& load,
+                                                 const std::vector<u64>& addresses, u64 rounds) {
   if (!load.updates_scales || load.lane_elements * 32 < block_elements || item.axes.size() != 2) return std::nullopt;
-  const axis& within = item.axes[0];
-  const axis& across = item.axes[1];
+  const Axis& within = item.axes[0];
+  const Axis& across = item.axes[1];
   if (!within.is_reduced || within.size != block_elements || across.is_reduced) return std::nullopt;
   for (std::size_t k = 0; k < addresses.size(); ++k) {
     const i64 bytes = load.element_bytes[k];

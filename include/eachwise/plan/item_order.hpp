@@ -9,10 +9,11 @@
 namespace eachwise::detail {
 
 /// Refuses an item that overlaps itself. `arrays` lists a call's arrays, an in-place output and its input as one.
-inline std::vector<u32> find_breaks(const call_names& names, const job& work, std::span<const operand> arrays) {
+template <class Job, class Operands>
+std::vector<u32> find_breaks(const call_names& names, const Job& work, const Operands& arrays) {
   const bool written_twice =
       std::ranges::count(arrays, true, &operand::written) < std::ranges::count(work.operands, true, &operand::written);
-  std::vector<footprint> footprints;
+  std::vector<late<footprint, Job>> footprints;
   footprints.reserve(arrays.size() * work.sizes.size());
   for (u32 i = 0; i < work.sizes.size(); ++i) {
     if (work.sizes[i] == 0) continue;
@@ -29,8 +30,9 @@ inline std::vector<u32> find_breaks(const call_names& names, const job& work, st
 
 /// The items that share memory with earlier ones. Sorting the addresses costs more than the launch, and a training loop
 /// passes the same few lists again and again, so each thread keeps its latest answers by their sizes and addresses.
-inline std::vector<u32> breaks_of(const call_names& names, const job& work) {
-  std::vector<operand> arrays(work.operands.begin(), work.operands.end());
+template <class Job>
+std::vector<u32> breaks_of(const call_names& names, const Job& work) {
+  std::vector<late<operand, Job>> arrays(work.operands.begin(), work.operands.end());
   for (std::size_t k = 0; k < arrays.size(); ++k) {
     if (const std::size_t twin = work.first_twin(k); twin != k) {
       arrays[twin].written |= arrays[k].written;
@@ -42,7 +44,8 @@ inline std::vector<u32> breaks_of(const call_names& names, const job& work) {
   if (arrays.size() * items < 16) return find_breaks(names, work, arrays);
 
   std::vector<u32> kinds{static_cast<u32>(std::ranges::count(work.operands, true, &operand::written))};
-  std::vector<std::string_view> key{{reinterpret_cast<const char*>(work.sizes.data()), work.sizes.size_bytes()}};
+  std::vector<late<std::string_view, Job>> key{
+      {reinterpret_cast<const char*>(work.sizes.data()), work.sizes.size_bytes()}};
   for (const operand& array : arrays) {
     kinds.push_back(2 * array.element_bytes + (array.written ? 1 : 0));
     key.emplace_back(static_cast<const char*>(array.sources), items * array.stride);
@@ -51,7 +54,7 @@ inline std::vector<u32> breaks_of(const call_names& names, const job& work) {
   std::ranges::reverse(key);  // other lists differ sooner in their addresses than in their sizes
 
   struct answer {
-    std::vector<std::string> key;
+    std::vector<late<std::string, Job>> key;
     std::vector<u32> breaks;
     std::size_t addresses;
   };

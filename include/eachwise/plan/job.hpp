@@ -9,6 +9,11 @@
 
 namespace eachwise::detail {
 
+/// T, but only once `When` is known. Every file parses these headers, and nvcc is slow to instantiate the standard
+/// library's containers and algorithms. On such a type, that waits until a call needs them.
+template <class T, class When>
+using late = choose_t<never<When>, void, T>;
+
 inline constexpr std::size_t max_items = 1'000'000;
 
 /// One input or output, with a source (see inputs.hpp and outputs.hpp) for each item.

@@ -7,7 +7,8 @@
 
 namespace eachwise::detail {
 
-class kept_launches final : public launcher {
+template <class When>
+class basic_kept_launches final : public launcher {
  public:
   /// Forgets the last plan. The launches that follow must be those of these entries of this job.
   void begin(const job& work, std::span<const table_entry> entries) {
@@ -61,10 +62,11 @@ class kept_launches final : public launcher {
   [[nodiscard]] std::span<const launch> all() const { return launches_; }
 
  private:
-  std::vector<launch> launches_;
-  std::vector<std::vector<u64>> tables_;
-  std::vector<u32> items_;
-  std::vector<std::size_t> twins_;
+  late<std::vector<launch>, When> launches_;
+  late<std::vector<std::vector<u64>>, When> tables_;
+  late<std::vector<u32>, When> items_;
+  late<std::vector<std::size_t>, When> twins_;
 };
+using kept_launches = basic_kept_launches<void>;
 
 }  // namespace eachwise::detail

@@ -28,7 +28,8 @@ struct sharing {
 };
 
 /// Disjoint address ranges.
-class range_set {
+template <class Address>
+class ranges_of {
  public:
   [[nodiscard]] bool touches(const footprint& f) const {
     const auto after = begin_by_end_.upper_bound(f.begin);
@@ -47,15 +48,17 @@ class range_set {
   }
 
  private:
-  std::map<u64, u64> begin_by_end_;
+  std::map<Address, Address> begin_by_end_;
 };
+using range_set = ranges_of<u64>;
 
 /// Memory that is written, in order of address.
 using written_ranges = std::vector<footprint>;
 
 /// The written footprints, or nothing if any two footprints conflict.
-inline std::optional<written_ranges> writes_if_apart(std::span<const footprint> footprints) {
-  std::vector<footprint> sorted(footprints.begin(), footprints.end());
+template <class When = void>
+std::optional<late<written_ranges, When>> writes_if_apart(std::span<const footprint> footprints) {
+  late<written_ranges, When> sorted(footprints.begin(), footprints.end());
   std::sort(sorted.begin(), sorted.end(), [](const footprint& a, const footprint& b) { return a.begin < b.begin; });
   u64 touched_to = 0;
   u64 written_to = 0;
@@ -68,7 +71,7 @@ inline std::optional<written_ranges> writes_if_apart(std::span<const footprint> 
   return sorted;
 }
 
-inline bool touches(const written_ranges& ranges, const footprint& f) {
+inline bool touches(std::span<const footprint> ranges, const footprint& f) {
   if (ranges.empty()) return false;
   // Finds the last range that begins before f ends, with no branch to mispredict.
   const footprint* last = ranges.data();
@@ -78,11 +81,11 @@ inline bool touches(const written_ranges& ranges, const footprint& f) {
 }
 
 /// The footprints are in the order of their items, and none is empty.
-inline sharing analyze_conflicts(std::span<const footprint> footprints) {
-  sharing found;
-
-  range_set read;
-  range_set written;
+template <class When = void>
+sharing analyze_conflicts(std::span<const footprint> footprints) {
+  late<sharing, When> found;
+  late<range_set, When> read;
+  late<range_set, When> written;
   for (std::size_t first = 0, last = 0; first < footprints.size(); first = last) {
     const u32 item = footprints[first].item;
     bool waits = false;

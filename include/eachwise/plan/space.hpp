@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "../device/types/language.hpp"
+#include "job.hpp"
 
 namespace eachwise::detail {
 
@@ -14,9 +14,17 @@ struct axis {
   std::vector<i64> strides;  ///< in bytes, by operand
 };
 
+/// Keeps the order of axes with equal keys. With libstdc++ 12, clang warns of `std::stable_sort`.
+template <class Axis, class Key>
+void sort_axes(std::vector<Axis>& axes, const Key& key) {
+  for (auto each = axes.begin(); each != axes.end(); ++each)
+    std::rotate(std::ranges::upper_bound(axes.begin(), each, key(*each), {}, key), each, each + 1);
+}
+
 /// Its axes are innermost first, and none has one element.
-struct space {
-  std::vector<axis> axes;
+template <class Axis>
+struct basic_space {
+  std::vector<Axis> axes;
 
   [[nodiscard]] i64 count(bool of_reduced) const {
     i64 product = 1;
@@ -35,7 +43,7 @@ struct space {
 
   /// Puts the axes in the order of an operand's memory, and joins those that every operand steps through evenly.
   void collapse(std::size_t guide) {
-    std::ranges::stable_sort(axes, {}, [&](const axis& each) { return static_cast<u64>(each.strides[guide] - 1); });
+    sort_axes(axes, [&](const axis& each) { return static_cast<u64>(each.strides[guide] - 1); });
     for (std::size_t inner = 0; inner < axes.size(); ++inner) {
       const auto continues = [&](const axis& outer) {
         const axis& own = axes[inner];
@@ -58,5 +66,6 @@ struct space {
     return row_length() <= 1 << 15 || (rows() >= 128 && row_length() <= 1 << 22);
   }
 };
+using space = basic_space<axis>;
 
 }  // namespace eachwise::detail

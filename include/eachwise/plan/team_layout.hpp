@@ -31,12 +31,14 @@ struct team_layout {
 
 namespace teams {
 
-inline team_layout packed(geometry shape, u32 threads, const axis& columns, const std::vector<axis>& axes, u64 tiles) {
+template <class Axis>
+late<team_layout, Axis> packed(geometry shape, u32 threads, const Axis& columns, const std::vector<Axis>& axes,
+                               u64 tiles) {
   shape.team_magic = static_cast<u32>(divide_up(1 << 20, shape.team));
   shape.teams = threads / shape.team;
   shape.columns = columns.size;
   shape.axes = static_cast<u8>(axes.size());
-  team_layout made{std::vector<u64>(sizeof(geometry) / sizeof(u64)), tiles};
+  late<team_layout, Axis> made{std::vector<u64>(sizeof(geometry) / sizeof(u64)), tiles};
   std::memcpy(made.words.data(), &shape, sizeof shape);
   made.words.insert(made.words.end(), columns.strides.begin(), columns.strides.end());
   for (const axis& each : axes) {
@@ -48,7 +50,8 @@ inline team_layout packed(geometry shape, u32 threads, const axis& columns, cons
 }
 
 /// Removes the axis that vectors run along. For rows that is the reduced one; else the innermost that fills a vector.
-inline axis take_columns(std::vector<axis>& axes, const team_workload& load, bool of_rows) {
+template <class Axis>
+Axis take_columns(std::vector<Axis>& axes, const team_workload& load, bool of_rows) {
   auto found = std::ranges::find_if(
       axes, [&](const axis& each) { return of_rows ? each.is_reduced : each.size >= load.lane_elements; });
   if (found == axes.end() && !of_rows) found = std::ranges::max_element(axes, {}, &axis::size);
@@ -59,10 +62,11 @@ inline axis take_columns(std::vector<axis>& axes, const team_workload& load, boo
 }
 
 /// An item's rows, before the size of the block is known.
+template <class Axis>
 class rows {
  public:
   /// `addresses` has one for each operand; only their places within 16 bytes count.
-  rows(const space& item, const team_workload& load, std::vector<u64> addresses)
+  rows(const basic_space<Axis>& item, const team_workload& load, std::vector<u64> addresses)
       : load_(load), axes_(item.axes), columns_(take_columns(axes_, load, load.reduces)) {
     shape_.is_plain = columns_.size % load.lane_elements == 0;
     for (std::size_t k = 0; k < addresses.size(); ++k) {
@@ -130,17 +134,20 @@ class rows {
   }
 
   const team_workload& load_;
-  std::vector<axis> axes_;
-  axis columns_;
+  std::vector<Axis> axes_;
+  Axis columns_;
   u64 vectors_ = 0;
   geometry shape_{};
 };
 
 /// The two steps of a split reduction. Each thread of the first takes about `vectors_a_thread`.
-inline std::pair<team_layout, team_layout> split(const space& item, const team_workload& load, u64 vectors_a_thread) {
-  std::vector<axis> axes = item.axes;
-  const axis columns = take_columns(axes, load, false);
-  const auto kept = std::stable_partition(axes.begin(), axes.end(), [](const axis& each) { return each.is_reduced; });
+template <class Axis>
+std::pair<late<team_layout, Axis>, team_layout> split(const basic_space<Axis>& item, const team_workload& load,
+                                                      u64 vectors_a_thread) {
+  std::vector<Axis> axes = item.axes;
+  const Axis columns = take_columns(axes, load, false);
+  sort_axes(axes, [](const axis& each) { return !each.is_reduced; });
+  const auto kept = std::ranges::find(axes, false, &axis::is_reduced);
   const u64 vectors = divide_up(columns.size, load.lane_elements);
 
   geometry shape{};
@@ -167,7 +174,7 @@ inline std::pair<team_layout, team_layout> split(const space& item, const team_w
   last.rows = shape.results;
   const u64 widest = chunks <= 16 ? split_threads : chunks <= 128 ? 32 : 8;
   last.team = static_cast<u32>(widest > 32 ? widest : std::min(widest, std::bit_ceil(last.rows)));
-  const axis of_chunks{static_cast<i64>(chunks), true, columns.strides};
+  const Axis of_chunks{static_cast<i64>(chunks), true, columns.strides};
   return {std::move(first), packed(last, split_threads, of_chunks, axes, divide_up(last.rows, last.team))};
 }
 

@@ -11,20 +11,28 @@
 namespace eachwise::detail {
 
 /// Items that share a program. The first operands of `work` are those with strides, each as an address.
-struct shaped_job {
+template <class Space>
+struct basic_shaped_job {
   job work;
-  std::span<const space> spaces;
+  std::span<const Space> spaces;
   std::span<const u32> space_of;  ///< by item
 };
+using shaped_job = basic_shaped_job<space>;
 
 /// The kernels that a program for shapes makes, in the order that they run.
 inline constexpr const char* team_names[] = {"row_team", "chunk_team", "finishing_team", "block_team"};
 
-class team_schedule {
+template <class Space>
+class basic_team_schedule {
+  using layout_type = late<team_layout, Space>;
+  using rows_type = late<teams::rows<axis>, Space>;
+  using launches_type = late<kept_launches, Space>;
+
  public:
-  team_schedule(const shaped_job& items, const team_workload& load, const card& gpu, table_format format)
+  basic_team_schedule(const basic_shaped_job<Space>& items, const team_workload& load, const card& gpu,
+                      table_format format)
       : gpu_(gpu), format_(format) {
-    const auto is_split = [&](const space& item) { return load.reduces && !item.suits_teams(); };
+    const auto is_split = [&](const Space& item) { return load.reduces && !item.suits_teams(); };
     const bool any_is_split = std::ranges::any_of(items.spaces, is_split);
     u64 elements = 0;
     for (const u32 each : items.space_of) elements += items.spaces[each].rows() * items.spaces[each].row_length();
@@ -33,17 +41,17 @@ class team_schedule {
     const u64 vectors_a_thread = std::clamp<u64>(elements / load.lane_elements / threads, 8, 256);
 
     // By space, and by where the operands lie in a vector.
-    std::map<std::pair<u32, std::vector<u64>>, teams::rows> in_teams;
-    std::map<u32, std::pair<team_layout, team_layout>> in_chunks;
-    std::vector<std::pair<u32, const teams::rows*>> team_items;
+    std::map<std::pair<u32, std::vector<u64>>, rows_type> in_teams;
+    std::map<u32, std::pair<layout_type, layout_type>> in_chunks;
+    std::vector<std::pair<u32, const rows_type*>> team_items;
     std::array<std::vector<placed>, std::size(team_names)> by_kernel;
-    std::map<std::pair<u32, std::vector<u64>>, std::optional<team_layout>> of_blocks;
+    std::map<std::pair<u32, std::vector<u64>>, std::optional<layout_type>> of_blocks;
     const u64 block_rounds = std::clamp<u64>(elements / load.lane_elements / threads / 4, 1, 8);
     u32 widest = 0;
     std::vector<u64> addresses(load.element_bytes.size());
     for (u32 item = 0; item < items.space_of.size(); ++item) {
       const u32 which = items.space_of[item];
-      const space& own = items.spaces[which];
+      const Space& own = items.spaces[which];
       if (own.rows() == 0) continue;
       // Items go the same way if they can, to save a launch. But a split takes a block for each row.
       if (is_split(own) || (any_is_split && own.rows() < 1024)) {
@@ -73,7 +81,7 @@ class team_schedule {
         std::ranges::all_of(in_teams, [](const auto& each) { return each.second.would_stash(); })) {
       shared_bytes_ = stash_bytes;
     }
-    std::map<const teams::rows*, team_layout> in_blocks;
+    std::map<const rows_type*, layout_type> in_blocks;
     for (const auto& [key, rows] : in_teams) in_blocks.emplace(&rows, rows.in_blocks_of(block, shared_bytes_ != 0));
     for (const auto& [item, rows] : team_items) by_kernel[0].push_back({item, &in_blocks.at(rows), 0});
     for (std::size_t k = 0; k < kernels.size(); ++k)
@@ -86,17 +94,17 @@ class team_schedule {
   /// For each block of a kernel.
   [[nodiscard]] u32 shared_bytes(std::size_t kernel) const { return kernel == 0 ? shared_bytes_ : 0; }
 
-  std::array<kept_launches, std::size(team_names)> kernels;
+  std::array<launches_type, std::size(team_names)> kernels;
 
  private:
   struct placed {
     u32 item;
-    const team_layout* layout;
+    const layout_type* layout;
     u64 partials_before;
   };
 
-  void write(kept_launches& to, const job& work, std::span<const placed> items, u32 threads) const {
-    std::vector<table_entry> entries;
+  void write(launches_type& to, const job& work, std::span<const placed> items, u32 threads) const {
+    std::vector<late<table_entry, Space>> entries;
     for (const placed& each : items) {
       if (each.layout->tiles > table_writer::max_tiles)
         fail("eachwise: item ", each.item, " has more elements than one launch can cover; split it");
@@ -107,11 +115,11 @@ class team_schedule {
     const table_writer sizer(work, {1, format_.largest_class, format_.functor_bytes});
     for (std::size_t first = 0; first < entries.size();) {
       // The geometries lie at the table's end, each once. These are their distances from there.
-      std::map<const team_layout*, std::size_t> distances;
+      std::map<const layout_type*, std::size_t> distances;
       std::size_t bytes = 0;
       std::size_t count = 0;
       for (; first + count < entries.size(); ++count) {
-        const team_layout* const layout = items[first + count].layout;
+        const layout_type* const layout = items[first + count].layout;
         const std::size_t more = distances.contains(layout) ? 0 : layout->words.size() * sizeof(u64);
         if (!sizer.has_room(format_.largest_class, count + 1, bytes + more)) break;
         distances.emplace(layout, bytes += more);
@@ -143,5 +151,6 @@ class team_schedule {
   u64 partials_ = 0;
   u32 shared_bytes_ = 0;
 };
+using team_schedule = basic_team_schedule<space>;
 
 }  // namespace eachwise::detail
