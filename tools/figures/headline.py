@@ -1,4 +1,4 @@
-"""The README's table and plot: a few jobs that show the range, the worst ones included."""
+"""The README's table and plots: a few jobs that show the range, the worst ones included."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -39,6 +39,16 @@ _JOBS = {
 }
 
 
+_OPTIMIZERS = {
+    "SGD with momentum": "SGD.2",
+    "AdamW, fused=True": "AdamW.fused.2",
+    "AdamW": "AdamW.2",
+    "NAdam": "NAdam.2",
+    "timm's Adan": "timm.Adan.2",
+    "Schedule-Free AdamW": "schedulefree.AdamW.2",
+}
+
+
 def summary(cards: list[Card]) -> str:
     def python(value: Callable[[PythonRow], float], *patterns: str) -> Callable[[Card], str]:
         return lambda card: span(map(value, card.python_rows(*patterns)), factor)
@@ -71,6 +81,34 @@ def _measured(card: Card) -> dict[str, PythonRow]:
         except NotMeasured:
             continue
     return rows
+
+
+def plot_optimizers(cards: list[Card], path: Path) -> None:
+    """Of the first card that has them all."""
+    from matplotlib.figure import Figure
+
+    for card in cards:
+        rows = [row for op in _OPTIMIZERS.values() for row in card.python_rows("optimizers", op, "resnet50")]
+        if len(rows) == len(_OPTIMIZERS):
+            break
+    else:
+        return
+    figure = Figure(figsize=(8, 3.4), layout="constrained")
+    axes = figure.subplots()
+    for offset, who, label in ((-0.2, "torch", "as it is"), (0.2, OURS, "with eachwise")):
+        times = [row.eager[who] / 1000 for row in rows]
+        bars = axes.barh([y + offset for y in range(len(rows))], times, 0.4, color=_COLOURS[who], label=label)
+        gains = [f", {factor(row.speed_up())} as fast" if who == OURS else "" for row in rows]
+        axes.bar_label(
+            bars, [f"{time:.2f} ms{gain}" for time, gain in zip(times, gains, strict=True)], padding=3, fontsize=9
+        )
+    axes.set_yticks(range(len(rows)), list(_OPTIMIZERS))
+    axes.set(xticks=[], ylim=(len(rows) - 0.5, -0.5), xmargin=0.12)
+    axes.set_title(f"One optimizer step for ResNet-50, on an {card.name}", fontweight="bold")
+    axes.legend(loc="upper right", frameon=False)
+    axes.tick_params(left=False)
+    axes.spines[:].set_visible(False)
+    figure.savefig(path, dpi=110, metadata={"Software": None})
 
 
 def plot(cards: list[Card], path: Path) -> None:

@@ -110,6 +110,7 @@ STEPS: dict[str, Callable[[Session, Path], None]] = {
     "python-dtypes.csv": Session.suite,
     "python-optimizers.csv": Session.suite,
     "python-rules.csv": Session.suite,
+    "python-memory.csv": Session.suite,
     "scripts.json": Session.scripts,
     "python-overloads.csv": Session.suite,
     "cpp-largest.csv": _cpp("--rows", _ONE_ARRAY, "--sizes", "31"),

@@ -36,6 +36,7 @@ class PythonRow:
     floor: float
     extra_bytes: int
     renewed_host: float | None
+    state_bytes: float | None
     gpu: Measured[float] = field(default_factory=Measured)
     eager: Measured[float] = field(default_factory=Measured)
     host: Measured[float] = field(default_factory=Measured)
@@ -100,8 +101,10 @@ def _python_rows(folder: Path) -> list[PythonRow]:
     rows: dict[tuple[str, str, str, str], PythonRow] = {}
     for line in _lines(folder, "python-*.csv"):
         key = (line["suite"], line["op"], line["workload"], line["dtype"])
-        renewed = float(line["renewed_host_us"]) if line.get("renewed_host_us") else None
-        row = rows.setdefault(key, PythonRow(*key, float(line["floor_us"]), int(line["extra_bytes"] or 0), renewed))
+        renewed, state = (float(line[name]) if line.get(name) else None for name in ("renewed_host_us", "state_bytes"))
+        row = rows.setdefault(
+            key, PythonRow(*key, float(line["floor_us"]), int(line["extra_bytes"] or 0), renewed, state)
+        )
         clocks = {"gpu_us": row.gpu, "eager_us": row.eager, "host_us": row.host, "first_call_s": row.first_call_s}
         for column, times in clocks.items():
             if line[column]:

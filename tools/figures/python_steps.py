@@ -33,7 +33,18 @@ _SCRIPTS = ["trainer_lora.py", "timm_loop.py"]
 _SCRIPT_ROUNDS = 3
 _MOST_WORKERS = 16
 _CLOCKS = ["gpu_us", "eager_us", "host_us", "first_call_s"]
-_COLUMNS = ["suite", "op", "workload", "dtype", "floor_us", "extra_bytes", "renewed_host_us", "contestant", *_CLOCKS]
+_COLUMNS = [
+    "suite",
+    "op",
+    "workload",
+    "dtype",
+    "floor_us",
+    "extra_bytes",
+    "renewed_host_us",
+    "state_bytes",
+    "contestant",
+    *_CLOCKS,
+]
 
 
 @dataclass
@@ -78,6 +89,7 @@ _STEPS = {
     "python-reductions": _calls("reductions", "bfloat16 float32"),
     "python-optimizers": _calls("optimizers"),
     "python-rules": _calls("rules"),
+    "python-memory": _calls("memory"),
     "python-compiled-shapes": [
         *_calls("shapes", ops="bias_gelu swiglu channel_scale channel_scale_last rope transposed"),
         *_calls(
@@ -128,7 +140,8 @@ def _lines(call: Call, workload: Workload, with_compile: bool) -> list[list[obje
     row = rows.measure(call.op, call.case, workload, ceiling(), with_compile)
     print(f"{call.op} {workload.name} {call.dtype}: {time.monotonic() - started:.2f} s", file=sys.stderr)
     job = ["compile" if with_compile else call.suite, call.op, workload.name, call.dtype, _rounded(row.floor_us)]
-    ours = [row.extra_bytes, _rounded(row.renewed_host_us)]
+    peak = max(row.state_bytes.values()) if row.state_bytes else None
+    ours = [row.extra_bytes, _rounded(row.renewed_host_us), _rounded(peak)]
     return [
         [*job, *ours, contestant, *(_rounded(getattr(times, clock)) for clock in _CLOCKS)]
         for contestant, times in {OURS: row.eachwise, **row.peers}.items()

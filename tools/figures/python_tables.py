@@ -114,6 +114,18 @@ def rules(cards: list[Card]) -> str:
     return _of_rows(cards, "op | workload", columns, "rules")
 
 
+def memory(cards: list[Card]) -> str:
+    columns: Columns = {
+        "peak bytes a parameter": lambda row: f"{row.state_bytes:.2f}",
+        **_EAGER_AND_SHARE,
+        "other peers": lambda row: (
+            ", ".join(f"{name} {amount(time)}" for name, time in row.eager.items() if name not in (OURS, "torch"))
+            or ABSENT
+        ),
+    }
+    return _of_rows(cards, "op | workload", columns, "memory")
+
+
 def compiled_step(cards: list[Card]) -> str:
     columns: Columns = {
         "eager": lambda row: amount(row.eager[OURS]),

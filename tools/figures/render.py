@@ -34,6 +34,7 @@ def tables(root: Path) -> dict[str, Callable[[list[Card]], str]]:
         "training-step": python_tables.training_step,
         "unchanged-optimizers": python_tables.unchanged_optimizers,
         "rules": python_tables.rules,
+        "memory": python_tables.memory,
         "compiled-step": python_tables.compiled_step,
         "unedited-scripts": python_tables.unedited_scripts,
         "under-enable": python_tables.under_enable,
@@ -99,6 +100,7 @@ def main() -> None:
         sys.exit(f"figures: run tools/figures/render.py, for {', '.join(map(str, stale))}" if stale else 0)
     for page in stale:
         page.write_text(texts[page])
+    headline.plot_optimizers(cards, options.root / DATA.parent / "optimizers.png")
     headline.plot(cards, options.root / DATA.parent / "speed.png")
     _plot_training(cards, options.root / DATA.parent / "training.png")
 
