@@ -9,8 +9,9 @@ ARGS ?=
 # $(call with,PURPOSE) starts a command line in which $$python, and the programs beside it, serve that purpose.
 with = python=$$($(PYTHON) tools/environment.py $(1)) && \
        export PATH="$${python%/*}:$$PATH" PYTHONPATH="$(CURDIR)/python$${PYTHONPATH:+:$$PYTHONPATH}" &&
-# Test processes share the processors, so OpenMP's idle threads should sleep and not spin.
-pytest = "$$python" -m eachwise build && export OMP_WAIT_POLICY=passive && \
+# Test processes share the processors, so OpenMP's idle threads should sleep and not spin. Without bytecode, each of them
+# would compile PyTorch's source again.
+pytest = export OMP_WAIT_POLICY=passive && unset PYTHONDONTWRITEBYTECODE && "$$python" -m eachwise build && \
          "$$python" -m pytest $$("$$python" -c 'import xdist' 2>/dev/null && echo --numprocesses=$(TEST_JOBS) --dist=worksteal)
 cpp_files = $(shell find bench examples include src tests \
                          -name '*.[ch]pp' -o -name '*.cu' -o -name '*.cuh')

@@ -28,7 +28,8 @@ SANITIZERS = {
         {"ASAN_OPTIONS": "detect_leaks=0:protect_shadow_gap=0", "UBSAN_OPTIONS": "print_stacktrace=1"},
         "bad_input clipping concurrency fuse fuse_bad_input fuse_random kernel_cache lists operand_forms "
         "optim_checkpoints optim_features optim_protocol other_cards random_lists reductions stock_optimizers "
-        "table_boundaries tails_and_alignment",
+        "table_boundaries tails_and_alignment shaped_functions random_shapes strided_lists shape_errors derivatives "
+        "large_calls vector_math 8_bit_state master_weights wider_rules pure prepared_calls",
     ),
     "thread": Sanitizer(
         "-fsanitize=thread",

@@ -173,8 +173,12 @@ std::vector<pass_report> prepared_run::describe() const {
     const bool looks_up = !planned.in_tables.empty();
     report.source = (looks_up ? tabulate_source : functor_source)(code_.nodes, p, code_.label);
     if (looks_up) report.kernels.emplace_back(tabulate_name);
-    for (const launch& each : planned.launches.all())
-      report.kernels.push_back(kernel_name(p, each.variant, each.size_class));
+    for (const launch& each : planned.launches.all()) {
+      kernel_variant variant = each.variant;
+      // The host has no kernel. This is one that a GPU could take, whose threads hold far less than the host's tile.
+      if (device_ == context::host) variant.vectors = 2;
+      report.kernels.push_back(kernel_name(p, variant, each.size_class));
+    }
   }
   return reports;
 }

@@ -10,10 +10,15 @@ class fused_step {
  public:
   static constexpr int param = 0;
   static constexpr int grad = 1;
+  static constexpr int state = 2;
 
-  explicit fused_step(formula& f) : f_(f), grad_scale_(static_cast<int>(f.signature.inputs.size()) - 2) {
+  /// PyTorch's Adam can keep bfloat16 state for float32 parameters.
+  explicit fused_step(formula& f, bool is_adam = false) : f_(f), grad_scale_(static_cast<int>(f.signature.inputs.size()) - 2) {
     require(facts(f.common).kind == category::floating);
-    for (const kind& input : f.signature.inputs) require(input.form != kind::array || input.type == f.common);
+    const auto& inputs = f.signature.inputs;
+    const bool is_mixed = is_adam && f.common == dtype::float32 && inputs[state].type == dtype::bfloat16;
+    for (int k = 0; k < grad_scale_; ++k)
+      require(inputs[k].form != kind::array || inputs[k].type == (is_mixed && k >= state ? dtype::bfloat16 : f.common));
     for (const int k : {grad_scale_, grad_scale_ + 1}) require(!f.has(k) || f.kind_of(k).type == dtype::float32);
   }
 
@@ -41,7 +46,7 @@ class fused_step {
 template <bool Decoupled>
 expr adam(formula& f) {
   enum : int { param, grad, mean, square, peak, step, lr, beta1, beta2, weight_decay, eps, amsgrad, maximize };
-  fused_step s(f);
+  fused_step s(f, true);
   require(!f.flag(amsgrad) || f.has(peak));
   const expr g = Decoupled ? s.gradient(maximize) : s.with_decay(s.gradient(maximize), weight_decay);
   const expr p =

@@ -64,16 +64,19 @@ if(EACHWISE_HAS_CUDA)
   add_unit_tests(gpu_types cu types/cuda_types_test.cu)
   add_unit_tests(cpu_types cpp types/cuda_types_test.cu types/short_floats_test.cu)
   target_include_directories(cpu_types SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
-  # Code for the oldest card emulates most packed instructions. The driver compiles it for the card at hand.
-  add_unit_tests(gpu_emulated_packs cu types/pack_test.cpp)
-  set_target_properties(gpu_emulated_packs PROPERTIES CUDA_ARCHITECTURES 75-virtual)
-  # Small enough for compute-sanitizer, and built a second time without optimization.
+  # Small enough for compute-sanitizer.
   add_unit_tests(gpu_alignment cu kernels/alignment_test.cpp kernels/kernels_test.cu kernels/fragment_test.cu)
   add_unit_tests(gpu_jobs cu ${jobs} types/short_floats_test.cu)
-  add_unit_tests(gpu_jobs_debug cu ${jobs} types/short_floats_test.cu)
-  target_compile_options(gpu_jobs_debug PRIVATE -G)
-  add_unit_tests(gpu_alignment_debug cu kernels/alignment_test.cpp)
-  target_compile_options(gpu_alignment_debug PRIVATE -G)
+
+  if(EACHWISE_TEST_VARIANTS)
+    # Code for the oldest card emulates most packed instructions. The driver compiles it for the card at hand.
+    add_unit_tests(gpu_emulated_packs cu types/pack_test.cpp)
+    set_target_properties(gpu_emulated_packs PROPERTIES CUDA_ARCHITECTURES 75-virtual)
+    add_unit_tests(gpu_jobs_debug cu ${jobs} types/short_floats_test.cu)
+    target_compile_options(gpu_jobs_debug PRIVATE -G)
+    add_unit_tests(gpu_alignment_debug cu kernels/alignment_test.cpp)
+    target_compile_options(gpu_alignment_debug PRIVATE -G)
+  endif()
 
   cmake_path(GET CMAKE_CUDA_COMPILER PARENT_PATH toolkit_programs)
   find_program(EACHWISE_COMPUTE_SANITIZER compute-sanitizer HINTS ${toolkit_programs})

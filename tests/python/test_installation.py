@@ -41,7 +41,8 @@ def test_pip_install(tmp_path):
     run([sys.executable, "-c", f"import scikit_build_core.build as b; b.build_sdist({str(tmp_path)!r})"], cwd=ROOT)
     (sdist,) = tmp_path.glob("*.tar.gz")
     assert sdist.stat().st_size < 4 * 2**20
-    offline = ["--no-build-isolation", "--no-deps", "--no-index"]
+    # Unoptimized, which takes a third of the time. `make test-installs` builds as a user does.
+    offline = ["--no-build-isolation", "--no-deps", "--no-index", "--config-settings=cmake.build-type=None"]
     run([sys.executable, "-m", "pip", "install", *offline, "--target", tmp_path / "site", sdist], env=environment)
 
     version, package, include = run([sys.executable, "-c", PYTHON_USER], env=environment, cwd=tmp_path).splitlines()

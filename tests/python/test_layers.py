@@ -15,7 +15,7 @@ TORCH = r"(ATen|c10|torch)/.*"
 # From the top: its folder, and the headers from outside the project that it may include.
 LAYERS = {
     "include/eachwise/device": "cmath",
-    "include/eachwise/plan": STANDARD,
+    "include/eachwise/plan": rf"{STANDARD}|pthread\.h",
     "include/eachwise": f"{STANDARD}|{CUDA}",
     "src/graph": STANDARD,
     "src": STANDARD,

@@ -33,7 +33,8 @@ def _orthogonalized(matrices: Tensor, coefficients: tuple[float, float, float], 
     for _ in range(steps):
         transposed = matrices.mT
         gram = transposed @ matrices if is_tall else matrices @ transposed
-        factor = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
+        # On processors with bfloat16 instructions, PyTorch's baddbmm is wrong for an alpha of 0.
+        factor = torch.baddbmm(gram, gram, gram, beta=b, alpha=c) if c else gram * b
         matrices = torch.baddbmm(matrices, *((matrices, factor) if is_tall else (factor, matrices)), beta=a)
     return matrices
 

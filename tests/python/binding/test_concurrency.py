@@ -64,6 +64,49 @@ def test_eight_optimizers_on_their_own_streams(device):
     assert in_eight_threads(work) == [10] * 8
 
 
+def test_eight_threads_with_shapes_and_gradients(device):
+    def norm(x, weight):
+        return x * torch.rsqrt(x.square().mean(-1, keepdim=True) + 1e-6) * weight
+
+    fused = ew.fuse(norm, pure=True)
+
+    def work(rank):
+        with own_stream(device):
+            for rows in range(1, 20):
+                x = torch.randn(rows, 40 + rank, dtype=torch.float64, device=device, requires_grad=True)
+                weight = torch.randn_like(x[0], requires_grad=True)
+                ours, stock = (torch.autograd.grad(each(x, weight).sin().sum(), (x, weight)) for each in (fused, norm))
+                torch.testing.assert_close(ours, stock)
+
+    with counting() as counted:
+        in_eight_threads(work)
+    assert counted.fallbacks == {}
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda params: ew.fuse_step(torch.optim.NAdam(params)),
+        lambda params: ew.optim.AdamW(params, state_dtype=torch.int8),
+        lambda params: ew.optim.Adafactor(params),
+    ],
+    ids=["fuse_step", "int8", "Adafactor"],
+)
+def test_eight_threads_give_the_bits_of_one(device, make):
+    starts = torch.randn(8, 2, 64, 128)
+
+    def work(rank):
+        with own_stream(device):
+            param, gradient = starts[rank].to(device, copy=True)
+            opt = make([param])
+            for step in range(10):
+                param.grad = gradient.roll(step)
+                opt.step()
+            return param.cpu()
+
+    assert torch.equal(torch.stack(in_eight_threads(work)), torch.stack([work(rank) for rank in range(8)]))
+
+
 def test_an_error_or_an_explanation_stays_in_its_thread(device):
     def work(rank):
         with own_stream(device):

@@ -215,6 +215,35 @@ def test_a_hundred_thousand_optimizer_steps(device):
     assert [opt.state[p]["step"].item() for p in params] == [101_000] * 2
 
 
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda params: ew.fuse_step(torch.optim.NAdam(params)),
+        lambda params: ew.optim.AdamW(params, state_dtype=torch.int8),
+        lambda params: ew.optim.Muon(params),
+    ],
+    ids=["fuse_step", "int8", "Muon"],
+)
+def test_other_optimizers_do_not_grow(device, make):
+    params = with_gradients([torch.randn(shape, device=device) for shape in [(8, 512), (3,)]])
+    opt = make(params)
+
+    def step():
+        opt.param_groups[0]["lr"] *= 0.9999
+        opt.step()
+
+    assert growth(device, step, 2000, 500) < 32 * 1024
+    assert all(p.isfinite().all() and p.any() for p in params)
+
+
+def test_gradients_over_shapes_that_never_repeat(device):
+    fused, rows = ew.fuse(lambda x, weight: x.softmax(-1) * weight, pure=True), itertools.count(2)
+    weight = torch.ones(3, device=device, requires_grad=True)
+    x = torch.zeros(3002, 3, device=device)
+    assert growth(device, lambda: fused(x[: next(rows)], weight).sum().backward(), 1500, 1500) < 64 * 1024
+    torch.testing.assert_close(weight.grad, torch.full_like(weight, sum(range(2, 3002)) / 3), rtol=1e-4, atol=0)
+
+
 def test_optimizers_and_rules_that_are_made_anew(device):
     params = with_gradients([torch.ones(3, device=device)])
 

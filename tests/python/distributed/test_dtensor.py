@@ -151,4 +151,4 @@ def test_dtensor(device, tmp_path):
 
 
 if __name__ == "__main__":
-    check.run_rank(World)
+    check.run_ranks(World)

@@ -241,4 +241,4 @@ def test_three_ranks(tmp_path):
 
 
 if __name__ == "__main__":
-    check.run_rank(World)
+    check.run_ranks(World)

@@ -67,4 +67,4 @@ def test_on_ranks(device, ranks, tmp_path):
 
 
 if __name__ == "__main__":
-    check.run_rank(World)
+    check.run_ranks(World)

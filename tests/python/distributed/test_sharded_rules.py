@@ -130,4 +130,4 @@ def test_four_ranks(tmp_path):
 
 
 if __name__ == "__main__":
-    check.run_rank(World)
+    check.run_ranks(World)

@@ -85,4 +85,4 @@ def test_two_ranks(device, tmp_path):
 
 
 if __name__ == "__main__":
-    check.run_rank(make_world)
+    check.run_ranks(make_world)

@@ -58,6 +58,17 @@ def test_all_153_overloads_are_served():
     assert served == OVERLOADS | ({"_foreach_clone"} if hasattr(torch, "_foreach_clone") else set())
 
 
+def test_the_public_list_functions_are_served(device, enabled):
+    public = pytest.importorskip("torch.foreach", reason="needs a newer torch")
+    assert set(public.__all__) - set(ew.foreach.__all__) == {"mm"}
+    xs = [torch.full((3,), 4.0, device=device)]
+    with counting() as counted:
+        copies = public.clone(xs)
+        public.add_(copies, public.sqrt(xs), alpha=2)
+    assert (counted.calls, counted.fallbacks) == (3, {})
+    assert copies[0].tolist() == [8, 8, 8]
+
+
 def test_each_function_has_its_own_name_and_a_stub():
     stubs = ew.foreach.__file__ + "i"
     with open(stubs) as lines:

@@ -133,6 +133,26 @@ def test_a_fused_step_in_16_bits_rounds_once(kind, options, dtype, device):
     assert_same(results, [x.to(like) for x, like in zip(precise, results, strict=True)], ulps=8, scale=4)
 
 
+@pytest.mark.parametrize("amsgrad", [False, True])
+@pytest.mark.parametrize("step", [torch._fused_adam_, torch._fused_adamw_])
+def test_fused_adam_with_bfloat16_state_for_float32_parameters(step, amsgrad, device):
+    """It is the float32 step, with its state rounded."""
+    weights = [make_list(device=device, shapes=SHAPES) for _ in range(2)]
+    state = [[x.abs() for x in make_list(torch.bfloat16, device, SHAPES)] for _ in range(2 + amsgrad)]
+    options = {"lr": 0.25, "beta1": 0.9, "beta2": 0.9, "weight_decay": 0.1, "eps": 1e-8, "maximize": False}
+
+    def stepped(dtype):
+        lists = [*map(cloned, weights), *([x.to(dtype, copy=True) for x in each] for each in state)]
+        step(*lists, *[[]] * (not amsgrad), [torch.tensor(3.0, device=device)] * len(SHAPES), amsgrad=amsgrad, **options)
+        return [x for each in lists for x in each]
+
+    wanted = stepped(torch.float32)
+    with serving(), counting() as counted:
+        results = stepped(torch.bfloat16)
+    assert (counted.calls, counted.fallbacks) == (1, {})
+    assert_same(results, [x.to(like) for x, like in zip(wanted, results, strict=True)], ulps=8, scale=4)
+
+
 @pytest.mark.parametrize("kind", [optim.Adam, optim.AdamW, optim.SGD, optim.Adagrad])
 def test_a_tensor_as_learning_rate(kind, device):
     for place in {"cpu", device}:

@@ -171,4 +171,4 @@ def test_ranks(device, tmp_path):
 
 
 if __name__ == "__main__":
-    check.run_rank(World)
+    check.run_ranks(World)

@@ -336,7 +336,7 @@ def test_a_step_that_is_refused_changes_nothing(device, damage, message, steps_f
 @pytest.mark.parametrize(
     ("rule", "message"),
     [
-        (lambda param, state: param.sort(), "sort"),
+        (lambda param, state: param.nonzero(), "nonzero"),
         (lambda param, state: {}.get(param), "an argument as a key"),
         (lambda param, state: param - 1, "in place, and return None"),
         (lambda param, state: state.update(extra=param), "added or removed the state 'extra'"),

@@ -86,7 +86,7 @@ std::string work_on(int device) try {
 }  // namespace
 
 int main(int count, char** arguments) {
-  current_settings() = {arguments[1], {arguments + 4, arguments + count}};
+  current_settings() = {arguments[1], 1ULL << 30, {arguments + 4, arguments + count}};
   const int cards = std::stoi(arguments[2]);
   const int ranks = std::stoi(arguments[3]);
   std::barrier together(ranks);
