@@ -13,7 +13,8 @@ class fused_step {
   static constexpr int state = 2;
 
   /// PyTorch's Adam can keep bfloat16 state for float32 parameters.
-  explicit fused_step(formula& f, bool is_adam = false) : f_(f), grad_scale_(static_cast<int>(f.signature.inputs.size()) - 2) {
+  explicit fused_step(formula& f, bool is_adam = false)
+      : f_(f), grad_scale_(static_cast<int>(f.signature.inputs.size()) - 2) {
     require(facts(f.common).kind == category::floating);
     const auto& inputs = f.signature.inputs;
     const bool is_mixed = is_adam && f.common == dtype::float32 && inputs[state].type == dtype::bfloat16;

@@ -143,7 +143,9 @@ def test_fused_adam_with_bfloat16_state_for_float32_parameters(step, amsgrad, de
 
     def stepped(dtype):
         lists = [*map(cloned, weights), *([x.to(dtype, copy=True) for x in each] for each in state)]
-        step(*lists, *[[]] * (not amsgrad), [torch.tensor(3.0, device=device)] * len(SHAPES), amsgrad=amsgrad, **options)
+        step(
+            *lists, *[[]] * (not amsgrad), [torch.tensor(3.0, device=device)] * len(SHAPES), amsgrad=amsgrad, **options
+        )
         return [x for each in lists for x in each]
 
     wanted = stepped(torch.float32)
