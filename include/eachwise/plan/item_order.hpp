@@ -30,7 +30,7 @@ std::vector<u32> find_breaks(const call_names& names, const Job& work, const Ope
 
 /// The items that share memory with earlier ones. Sorting the addresses costs more than the launch, and a training loop
 /// passes the same few lists again and again, so each thread keeps its latest answers by their sizes and addresses.
-template <class Job>
+template <class Job = job>
 std::vector<u32> breaks_of(const call_names& names, const Job& work) {
   std::vector<late<operand, Job>> arrays(work.operands.begin(), work.operands.end());
   for (std::size_t k = 0; k < arrays.size(); ++k) {
