@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <set>
 #include <unordered_map>
 
 #include "graph/reducers.hpp"
@@ -161,7 +162,8 @@ class nest_writer {
     return define(concat("team.template ", sort, "<", type, ", ", number, ">()"));
   }
   void declare(const connection& c, const char* sort, std::size_t number) {
-    if (!names_.contains(c.node)) names_[c.node] = operand(sort, facts(g_[c.node].type).spelling, number);
+    if (declared_.emplace(c.node, number).second)
+      names_[c.node] = operand(sort, facts(g_[c.node].type).spelling, number);
   }
 
   void element_pass(std::size_t index) {
@@ -177,7 +179,7 @@ class nest_writer {
     std::vector<node_id> by_role[4];  // all, kept, fresh, passing
     for (const connection& c : p.inputs) {
       by_role[0].push_back(c.node);
-      const int role = neighbour_reads(plan_, index, -1, c.node) ? 1 : neighbour_reads(plan_, index, 1, c.node) ? 2 : 3;
+      const int role = neighbour_reads(plan_, index, -1, c) ? 1 : neighbour_reads(plan_, index, 1, c) ? 2 : 3;
       if (c.kind == port::array) by_role[role].push_back(c.node);
     }
     const std::string inputs = listed(by_role, [&](const auto& some) {
@@ -187,7 +189,6 @@ class nest_writer {
                     "{}, ", inputs, ", ", listed(outputs, std::identity{}), ");\n");
     for (std::size_t k = 0; k < outputs.size(); ++k) {
       if (p.outputs[k].kind == port::partials) names_[p.outputs[k].node] = define(outputs[k] + ".total()");
-      if (p.outputs[k].kind == port::array && g_[p.outputs[k].node].code == op::array) names_.erase(p.outputs[k].node);
     }
   }
 
@@ -210,6 +211,7 @@ class nest_writer {
   const graph& g_;
   const pass_plan& plan_;
   const nest_ports& ports_;
+  std::set<std::pair<node_id, std::size_t>> declared_;  // with the operand that it is read from
   std::unordered_map<node_id, std::string> names_;
   std::size_t count_ = 0;
   std::string text_;

@@ -69,8 +69,9 @@ bool is_stored_cell(const graph& g, node_id id);
 /// Fills in what `block_team` needs.
 void describe_blocks(const graph& g, const pass_plan& plan, team_workload& load);
 
-/// Whether the pass over the elements that comes before (-1) or after (1) a pass reads an array.
-bool neighbour_reads(const pass_plan& plan, std::size_t index, int direction, node_id array);
+/// Whether the pass over the elements that comes before (-1) or after (1) a pass reads an array from the same slot.
+/// Once an array has been copied, later passes read the copy.
+bool neighbour_reads(const pass_plan& plan, std::size_t index, int direction, const connection& array);
 
 /// A function that is looked up in a table has at most so many inputs.
 inline constexpr std::size_t most_bound_sources = 64;

@@ -40,7 +40,7 @@ constexpr u32 input_words = 32;
 u32 words_of(const graph& g, const pass_plan& plan, std::size_t index, const team_workload& load, bool are_held) {
   u32 words = 0;
   for (const connection& c : plan.passes[index].inputs) {
-    const bool is_held = neighbour_reads(plan, index, -1, c.node) || neighbour_reads(plan, index, 1, c.node);
+    const bool is_held = neighbour_reads(plan, index, -1, c) || neighbour_reads(plan, index, 1, c);
     if (c.kind == port::array && is_held == are_held)
       words += divide_up(load.lane_elements * facts(g[c.node].type).bytes, 4);
   }
@@ -49,10 +49,10 @@ u32 words_of(const graph& g, const pass_plan& plan, std::size_t index, const tea
 
 }  // namespace
 
-bool neighbour_reads(const pass_plan& plan, std::size_t index, int direction, node_id array) {
+bool neighbour_reads(const pass_plan& plan, std::size_t index, int direction, const connection& array) {
   for (index += direction; index < plan.passes.size(); index += direction) {
-    if (!plan.passes[index].over_items)
-      return std::ranges::count(plan.passes[index].inputs, array, &connection::node) != 0;
+    const auto is_same = [&](const connection& c) { return c.node == array.node && c.slot == array.slot; };
+    if (!plan.passes[index].over_items) return std::ranges::any_of(plan.passes[index].inputs, is_same);
   }
   return false;
 }
@@ -91,7 +91,7 @@ nest_ports ports_of(const graph& g, const pass_plan& plan, std::size_t strided) 
   u32 narrowest = 16;
   int instructions = 0;
   bool has_anchor = false;
-  std::set<node_id> held_arrays;
+  std::set<std::pair<node_id, u32>> held_arrays;
   for (const pass& p : plan.passes) {
     instructions += p.load.instructions;
     for (const bool is_output : {true, false}) {
@@ -103,7 +103,7 @@ nest_ports ports_of(const graph& g, const pass_plan& plan, std::size_t strided) 
         if (is_output ? widest[1] == 0 : !has_anchor) load.anchor = static_cast<int>(c.slot);
         has_anchor = true;
         if (!is_output && c.slot < 32) load.inputs |= 1U << c.slot;
-        if (!is_output && neighbour_reads(plan, &p - plan.passes.data(), 1, c.node)) held_arrays.insert(c.node);
+        if (!is_output && neighbour_reads(plan, &p - plan.passes.data(), 1, c)) held_arrays.emplace(c.node, c.slot);
         widest[is_output] = std::max(widest[is_output], bytes);
         narrowest = std::min(narrowest, bytes);
       }

@@ -1,6 +1,7 @@
 """Tensors in any layout, and the comparison of a fused function with the plain one in float64."""
 
 import random
+import re
 
 import torch
 from torch.utils._pytree import tree_leaves
@@ -46,12 +47,24 @@ def assert_near(actual, exact, roundings=1):
     torch.testing.assert_close(actual.double(), exact.double(), rtol=rtol, atol=noise * max(size, 1), equal_nan=True)
 
 
+def assert_kept_rows_were_loaded(function, *lists):
+    """In the source for a GPU, which the CPU does not run: a pass keeps in registers only what the one before held."""
+    for source in (each.source for group in ew.explain(function, *lists).groups for each in group.passes):
+        held = set()
+        for sweep in re.findall(r"sweep<.*", source):
+            _, kept, fresh, _ = (set(re.findall(r"a\d+", each)) for each in re.findall(r"inputs_of\((.*?)\)", sweep))
+            assert kept <= held, source
+            held = kept | fresh
+
+
 def check(function, *lists, fallbacks=None):
     """Results, with their dtypes and strides, and all of the arguments' memory. Gives what was counted."""
     exact, plain = ([[twin(each, widens) for each in column] for column in lists] for widens in (True, False))
     wanted, forms = ([tree_leaves(function(*item)) for item in zip(*side, strict=True)] for side in (exact, plain))
+    fused = ew.fuse(function)
+    assert_kept_rows_were_loaded(fused, *lists)
     with counting() as counted:
-        results = ew.fuse(function)(*lists)
+        results = fused(*lists)
     columns = results if isinstance(results, tuple) else [results]
     for position, item in enumerate(zip(*columns, strict=True) if results is not None else ()):
         for actual, value, form in zip(item, wanted[position], forms[position], strict=True):

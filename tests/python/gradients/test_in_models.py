@@ -113,14 +113,19 @@ def test_methods_closures_and_writes_to_temporaries(device):
 @PURITIES
 @pytest.mark.parametrize("use_reentrant", [False, True])
 def test_activation_checkpointing_and_saving_on_the_cpu(device, pure, use_reentrant):
-    tensors, fused = leaves(device, (5, 8), (8,)), ew.fuse(norm_and_gate, pure=pure)
-    expected = grads(norm_and_gate(tensors[0].sin(), tensors[1]), tensors)
+    def function(x, weight):
+        gate, up = F.rms_norm(x, weight.shape, weight, 1e-6).chunk(2, -1)
+        return F.silu(gate) * up
+
+    tensors, fused = leaves(device, (5, 8), (8,), dtype=torch.float64), ew.fuse(function, pure=pure)
+    expected = torch.autograd.grad(function(tensors[0].sin(), tensors[1]).sin().sum(), tensors)
     with counting() as counted:
         result = checkpoint(lambda x, weight: fused(x.sin(), weight), *tensors, use_reentrant=use_reentrant)
         result.sin().sum().backward()
         with torch.autograd.graph.save_on_cpu():
             result = fused(tensors[0].sin(), tensors[1])
-        torch.testing.assert_close([grads(result, tensors), [each.grad for each in tensors]], [expected] * 2)
+        found = torch.autograd.grad(result.sin().sum(), tensors)
+        torch.testing.assert_close([found, [each.grad for each in tensors]], [expected] * 2)
     assert counted.fallbacks == {}
 
 

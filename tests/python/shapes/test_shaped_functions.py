@@ -35,6 +35,7 @@ ROWS = {
     "rms_norm": rms_norm,
     "written_and_normalized": with_residual,
     "layer_norm": lambda x, weight: F.layer_norm(x, x.shape[-1:], weight, weight) * (1 + weight),
+    "copied_and_normalized": lambda x, weight: (x.clone(), x / x.abs().sum(-1, keepdim=True) * weight),
     "softmax": lambda x, bias: torch.softmax(x, -1) + bias * 0,
     "log_softmax": lambda x, bias: (x.log_softmax(-1), x.logsumexp(-1), x.argmax(-1), x.min(-1).indices),
     "statistics": lambda x, weight: (x.amax(-1), (x * weight).norm(dim=-1), x.norm(3, -1, True), (x > 0).sum(-1)),
