@@ -77,7 +77,7 @@ def _without_writes(record: Record, inputs: list[Any]) -> tuple[list[Step], list
 @functools.cache
 def _derivative(entry: Entry, position: int) -> Entry | None:
     row = rows().get(f"_{entry.row.name}{entry.convention}'{position}")
-    return row and Entry(NotImplemented, row, False)
+    return None if row is None else Entry(NotImplemented, row, False)
 
 
 class _Writer:
@@ -227,7 +227,7 @@ class _Writer:
         if row.traits & trait.keeps_layout:
             given[1:] = [None] * (len(given) - 1)
         if step.entry.in_place:
-            given[0] = self.forward[given[0]].args[0]  # type: ignore[union-attr]
+            given[0] = self.forward[given[0]].args[0]
         origin, common = Fixed(str(self.origins[variable]), int), self.facts.common_dtype(variable)
         for at, source in self._sources(step):
             dtypes = {"common": common, "result": self.facts.dtype(source)}

@@ -45,7 +45,7 @@ def other_algorithm(saved: Group, defaults: Group) -> Iterator[str]:
         elif name in _ASSUMED and saved[name] != _ASSUMED[name]:
             yield f"the checkpoint has {name}={saved[name]}, which {rule} ignores"
         elif name == "use_nvlamb" and not (saved[name] or saved.get("weight_decay") or "always_adapt" in defaults):
-            yield f"the checkpoint has {name}=False, so give Lamb always_adapt=False for its groups without weight decay"
+            yield f"the checkpoint has {name}=False, so give Lamb always_adapt=False for groups without weight decay"
     signs = {"bias_correction", "correct_bias", *_ALGORITHMS}
     if rule == "Adam" and "betas" in saved and signs.isdisjoint(saved):
         yield "the checkpoint lacks Adam's option 'amsgrad', so it may be one of RAdam or another variant"

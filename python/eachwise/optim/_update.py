@@ -149,7 +149,8 @@ def _trace(rule: Traceable, batch: Batch, watcher: Watcher, operands: dict[str, 
     form = Form(is_step=True, count_at=count_at, is_rough=batch.kind.is_coded)
     procedure: Any = procedure_for(rule.name, trace.finish([]), tuple(trace.names), form)
     if trace.outside:
-        return Part(items, Staged(procedure, trace, batch.layout), trace.inputs, True)
+        procedure = Staged(procedure, trace, batch.layout)
+        return Part(items, procedure, trace.inputs, True)
     if not has_shapes:
         return Part(items, procedure, trace.inputs, trace.facts.were_asked(), batch.layout)
     from .._distributed.procedures import layout_of

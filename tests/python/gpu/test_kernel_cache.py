@@ -128,7 +128,8 @@ def test_processes_that_evict_each_other_s_kernels(cache):
     (cache / "bindings").symlink_to(_paths.cache_folder("bindings"))
     with ThreadPoolExecutor() as pool:
         printed = list(pool.map(lambda _: run([sys.executable, "-c", code], env=environment), range(2)))
-    assert [len(each.split()) for each in printed] == [4, 4] and not list((cache / "kernels").iterdir())
+    assert [len(each.split()) for each in printed] == [4, 4]
+    assert not list((cache / "kernels").iterdir())
 
 
 def test_a_bad_limit_is_named(monkeypatch):

@@ -97,7 +97,8 @@ def test_each_row_that_has_a_derivative_in_pytorch_has_one_here():
 
 
 EDGES = [0.0, -0.0, 1.0, -1.0, 0.5, 2.0, -2.5, 3.0, -3.0, 6.0, 30.0, math.inf, -math.inf, math.nan]
-UNARY = """abs acos asin atan ceil cos cosh erf erfc exp exp2 expm1 frac lgamma log log10 log1p log2 nan_to_num neg reciprocal
+UNARY = """abs acos asin atan ceil cos cosh erf erfc exp exp2 expm1 frac lgamma log log10 log1p log2 nan_to_num
+    neg reciprocal
     relu rsqrt sgn sigmoid sign sin sinh sqrt square tan tanh""".split()
 BINARY = "add atan2 clamp_max clamp_min copysign div fmax fmin fmod hypot maximum minimum mul pow remainder sub".split()
 # At an infinity or a NaN, these differ between PyTorch's own vector and scalar loops, or its devices.

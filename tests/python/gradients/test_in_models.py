@@ -83,7 +83,8 @@ def test_lists_with_a_shared_tensor_and_unused_results(device, pure):
         plain = [function(x, scale, shift, k) for x, shift, k in zip(xs, shifts, ks, strict=True)]
         loss = plain[0][0].sum() + plain[1][0].sum() + sum(each[1].square() for each in plain)
         torch.testing.assert_close(found, torch.autograd.grad(loss, wanted), rtol=1e-4, atol=1e-4)
-        assert counted.fallbacks == {} and not any(each.requires_grad for each in (counts, *constants))
+        assert counted.fallbacks == {}
+        assert not any(each.requires_grad for each in (counts, *constants))
 
 
 def test_methods_closures_and_writes_to_temporaries(device):
@@ -216,4 +217,6 @@ def test_the_llama_s_losses_agree(device):
     report = json.loads(printed.splitlines()[-1])
     stock, ours = (torch.tensor(report[name]["losses"]) for name in ("eager", "eachwise"))
     torch.testing.assert_close(ours, stock, rtol=1e-5 if device == "cpu" else 1e-2, atol=0)
-    assert ours[-1] < ours[0] and report["fallbacks"] == {} and report["calls"] >= 6 * 2 * 9
+    assert ours[-1] < ours[0]
+    assert report["fallbacks"] == {}
+    assert report["calls"] >= 6 * 2 * 9

@@ -150,7 +150,8 @@ def test_muon_with_8_bit_state_and_master_weights(device):
     opt, twin = ew.optim.Muon(params, lr=0.005, master_bits=24, **INT8), ew.optim.Muon(wide, lr=0.005)
     for each in (opt, twin):
         train(each, range(10))
-    assert "momentum_buffer:codes" in opt.state[params[0]] and "exp_avg_sq:codes" in opt.state[params[-1]]
+    assert "momentum_buffer:codes" in opt.state[params[0]]
+    assert "exp_avg_sq:codes" in opt.state[params[-1]]
     assert_moved_alike(opt.master_parameters(), wide, start, 0.06)
 
 

@@ -22,7 +22,8 @@ twins, norms, steps = {}, {}, {}
 def before(optimizer, args, kwargs):
     if isinstance(optimizer, eachwise.optim.Optimizer) and optimizer not in twins:
         options = {name: optimizer.defaults[name] for name in ("max_grad_norm", "ema_decay")}
-        groups = [{key: group[key] for key in ("params", "weight_decay", "betas", "eps")} for group in optimizer.param_groups]
+        keys = ("params", "weight_decay", "betas", "eps")
+        groups = [{key: group[key] for key in keys} for group in optimizer.param_groups]
         twins[optimizer] = Twin("AdamW", groups, **options)
 
 def after(optimizer, args, kwargs):
