@@ -34,8 +34,15 @@ def main() -> int:
     own_headers = [f"-I{ROOT / 'include'}", f"-I{ROOT / 'src'}"]
     binding_flags = [*own_headers, *_build.compile_flags()]
     jobs = [([ROOT / f"src/torch/{name}.cpp" for name in unit], binding_flags) for _, unit in _build.UNITS.values()]
+    vector_set = [
+        "-DEACHWISE_VECTOR_BYTES=16",
+        '-DEACHWISE_VECTOR_NAME="portable"',
+        "-DEACHWISE_VECTOR_SET=vectors_of_16",
+    ]
     jobs += [
-        ([file], ["-std=c++20", *own_headers]) for file in ROOT.glob("src/**/*.cpp") if file.parent.name != "torch"
+        ([file], ["-std=c++20", *own_headers, *vector_set])
+        for file in ROOT.glob("src/**/*.cpp")
+        if file.parent.name != "torch"
     ]
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         return 0 if all(list(pool.map(lambda job: is_clean(*job), jobs))) else 1

@@ -99,10 +99,10 @@ void gpu_found(const gpu_target<Policy>& target, size_in_memory<Size> sizes, u32
       (Out::type::reduces || ...) ? std::min<u64>(wave, most_partials / block_warps) : (List ? 8 : 4) * wave;
   const auto blocks = static_cast<u32>(std::clamp<u64>(divide_up(sizes.capacity, tile * block_warps), 1, most));
 
-  const std::size_t counted = List ? sizeof(u64) * (items + 1) : 0;
+  const std::size_t first_bytes = List ? sizeof(u64) * (items + 1) : 0;
   const u64 partials = u64{blocks} * block_warps + items;
-  const scratch_memory scratch(target, device, place_partials(nullptr, counted, partials, std::get<K>(outs)...));
-  place_partials(scratch.address(), counted, partials, std::get<K>(outs)...);
+  const scratch_memory scratch(target, device, place_partials(nullptr, first_bytes, partials, std::get<K>(outs)...));
+  place_partials(scratch.address(), first_bytes, partials, std::get<K>(outs)...);
   list_type list{};
   list.sizes = sizes;
   if constexpr (List) {

@@ -101,7 +101,7 @@ const sharing& prepared_call::settle(bool writes) {
     }
   }
   writes_ = writes_if_apart(all);
-  if (!writes_) std::ranges::stable_sort(all, {}, &footprint::item);
+  if (!writes_) std::ranges::sort(all, {}, &footprint::item);
   return found_ = writes_ ? sharing{} : analyze_conflicts(all);
 }
 

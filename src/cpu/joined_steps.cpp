@@ -54,7 +54,7 @@ std::string cpu_pass::loop_source(std::span<const step> run, const std::string& 
     if (values_[each.result].last_use > run.back().result)
       stores += concat("    set_element(", block(each.result), ", i, ", name_of(each.result), ");\n");
   }
-  return concat("extern \"C\" [[gnu::flatten, gnu::visibility(\"default\")]] void ", name,
+  return concat(R"(extern "C" [[gnu::flatten, gnu::visibility("default")]] void )", name,
                 "(u8* const* blocks, std::size_t chunks) {\n", before,
                 "  EACHWISE_INDEPENDENT\n  for (std::size_t i = 0; i < chunks * ", chunk, "; ++i) {\n", loads, body,
                 stores, "  }\n}\n\n");

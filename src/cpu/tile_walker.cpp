@@ -17,10 +17,10 @@ class tile_walker {
     std::vector<u16> all(1 << 16);
     std::iota(all.begin(), all.end(), 0);
     start_item(0);
-    for (u16* block = all.data(); block != all.data() + all.size(); block += blocks_.size) {
+    for (u16* block = all.data(); block != all.data() + all.size(); block += cpu_pass::blocks::size) {
       blocks_.use(array_input(), reinterpret_cast<u8*>(block));
-      blocks_.compute(blocks_.size);
-      std::memmove(block, blocks_[pass_.outputs[0]], blocks_.size * sizeof(u16));
+      blocks_.compute(cpu_pass::blocks::size);
+      std::memmove(block, blocks_[pass_.outputs[0]], cpu_pass::blocks::size * sizeof(u16));
     }
     return all;
   }
@@ -41,7 +41,8 @@ class tile_walker {
     const auto run_range = [&](u64 first, u64 end) {
       if (results_ != nullptr) return look_up(first, end);
       while (first < end) {
-        const u64 count = end - first < chunk ? end - first : std::min(blocks_.size, (end - first) / chunk * chunk);
+        const u64 count =
+            end - first < chunk ? end - first : std::min(cpu_pass::blocks::size, (end - first) / chunk * chunk);
         evaluate(first, count, partial);
         first += count;
       }

@@ -226,7 +226,8 @@ EACHWISE_LOOP void fold_chunks(void* result, const void* values, std::size_t cou
   using T = widened_t<Stored>;
   using combine =
       choose_t<Reduction == op::largest, maximum_fn, choose_t<Reduction == op::smallest, minimum_fn, function<add_op>>>;
-  const auto term = [factor = static_cast<choose_t<real_float<T>, T, double>>(scale)](Stored stored) -> T {
+  const auto factor = static_cast<choose_t<real_float<T>, T, double>>(scale);
+  const auto term = [=](Stored stored) -> T {
     const T x = convert<T>(stored);
     if constexpr (Reduction == op::norm2) return (x * factor) * (x * factor);
     return x;

@@ -250,7 +250,7 @@ class nest_cutter {
         return own->second;
       }
       const u32 buffer = tasks_.buffer_of(t, id).value_or(no_buffer);
-      fits = fits && !(by_row && buffer == no_buffer);
+      if (by_row && buffer == no_buffer) fits = false;
       const bool is_row_cell = how == joining::with_row_cells && by_form == d.row_of && has_long_rows(d) &&
                                is_updated(buffer) && !tasks_.buffers[buffer].is_single;
       d.reads_reductions |= is_row_cell;

@@ -11,7 +11,7 @@ namespace eachwise::detail::engine {
 enum class copying : u8 { nothing, reshapes, all_views };
 
 /// No strides describe some read, or there are too many ways through the views.
-struct needs_copies {};
+struct needs_copies : std::exception {};
 
 /// One of the shapes that an item has.
 struct shape_name {

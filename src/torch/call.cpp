@@ -111,7 +111,7 @@ class running_call {
     for (group& each : prepared_.groups) {
       const u64* const sizes = each.sizes.words.data();
       explanation::group described{
-          device_of(each.device).str(), {}, each.count, std::accumulate(sizes, sizes + each.count, i64{0}), {}};
+          device_of(each.device).str(), {}, each.count, static_cast<i64>(std::reduce(sizes, sizes + each.count)), {}};
       for (const kind& input : each.signature.inputs) {
         if (input.form == kind::array) described.dtypes.push_back(torch_dtype(input.type));
       }
@@ -172,7 +172,7 @@ class running_call {
 
   void hand_over(std::size_t item, reason why) {
     if (!called_.is_traced) check_handed_over(call_, item, why);
-    if (why != reason::subclass && !(called_.is_traced && call_.hands_over == reason::mode))
+    if (why != reason::subclass && (!called_.is_traced || call_.hands_over != reason::mode))
       check_values(called_.recipe_for(reader_.signature, item).get(), item, reader_.elements);
     for (std::size_t k = 0; k < call_.arguments.size() && called_.writes; ++k) {
       if (!call_.arguments[k].tensors.empty() && !called_.inputs[k].has(is_raised | skips_call)) add_footprint(k, item);

@@ -22,7 +22,8 @@ class basic_kept_launches final : public launcher {
 
   void start(const launch& kernel) override {
     const auto* words = reinterpret_cast<const u64*>(kernel.table);
-    const std::vector<u64>& copy = tables_.emplace_back(words, words + table_bytes(kernel.size_class) / sizeof(u64));
+    const std::size_t count = table_bytes(kernel.size_class) / sizeof(u64);
+    const std::vector<u64>& copy = tables_.emplace_back(words, words + count);
     launches_.emplace_back(kernel).table = reinterpret_cast<const table_header*>(copy.data());
   }
 

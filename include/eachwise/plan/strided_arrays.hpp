@@ -46,7 +46,7 @@ class strided_call {
     bool has_elements = true;
     for (std::size_t d = sizes_.size(); d-- > 0;) {
       const bool is_reduced = reduced_ != nullptr && reduced_->strides[d] == 0;
-      has_elements = has_elements && !(is_reduced && sizes_[d] == 0);
+      if (is_reduced && sizes_[d] == 0) has_elements = false;
       if (sizes_[d] == 1) continue;
       auto& own = made.axes.emplace_back();
       own.size = sizes_[d];

@@ -16,7 +16,7 @@ struct scale_and_measure {
 };
 
 /// Ragged items at any alignment in two buffers, with gaps that nothing may touch.
-struct ragged {
+struct ragged_items {
   std::vector<int> sizes;
   std::vector<i64> starts;
   std::vector<int> values;
@@ -25,7 +25,7 @@ struct ragged {
   int largest = std::numeric_limits<int>::min();
   i64 shift;  ///< of the outputs against the inputs
 
-  ragged(std::vector<int> own_sizes, i64 own_shift) : sizes(std::move(own_sizes)), shift(own_shift) {
+  ragged_items(std::vector<int> own_sizes, i64 own_shift) : sizes(std::move(own_sizes)), shift(own_shift) {
     for (const int size : sizes) {
       starts.push_back(std::ssize(values));
       values.resize(values.size() + std::max(size, 0) + starts.size() % 3);
@@ -71,14 +71,14 @@ std::vector<std::vector<int>> some_lists() {
 TEST(ReduceInto, BesideAnArrayForOneItemAndForLists) {
   for (const i64 shift : {0, 1}) {
     for (const int size : {0, 1, 1000, 300'001}) {
-      ragged({size}, shift).check([&](const auto& xs, const auto& ys, const int* scale, i64* sum, int* top) {
+      ragged_items({size}, shift).check([&](const auto& xs, const auto& ys, const int* scale, i64* sum, int* top) {
         ew::transform(target(), size, ew::in(xs[0], ew::value_at(scale), ew::index),
                       ew::out(ys[0], ew::reduce_into(sum, ew::add), ew::reduce_into(top, ew::maximum)),
                       scale_and_measure{});
       });
     }
     for (const auto& sizes : some_lists()) {
-      ragged(sizes, shift).check([&](const auto& xs, const auto& ys, const int* scale, i64* sums, int* top) {
+      ragged_items(sizes, shift).check([&](const auto& xs, const auto& ys, const int* scale, i64* sums, int* top) {
         ew::transform_each(target(), sizes, ew::in(xs, ew::value_at(scale), ew::index),
                            ew::out(ys, ew::reduce_into(sums, ew::add), ew::reduce_into(ew::total(top), ew::maximum)),
                            scale_and_measure{});
@@ -92,7 +92,7 @@ TEST(SizeAt, IsLimitedToTheCapacity) {
     for (const auto& [size, capacity] :
          {std::pair{0, 0}, {-5, 0}, {1, 1}, {3, 3}, {1000, 1000}, {5000, 1000}, {300'001, 300'001}}) {
       const buffer<int> count(std::vector{size});
-      ragged({std::clamp(size, 0, capacity)}, shift)
+      ragged_items({std::clamp(size, 0, capacity)}, shift)
           .check([&, most = capacity](const auto& xs, const auto& ys, const int* scale, i64* sum, int* top) {
             ew::transform(target(), ew::size_at(count.data(), most), ew::in(xs[0], ew::value_at(scale), ew::index),
                           ew::out(ys[0], ew::reduce_into(sum, ew::add), ew::reduce_into(top, ew::maximum)),
@@ -130,7 +130,7 @@ TEST(DeviceList, RaggedItemsWithAValueAndAResultForEach) {
   lists.insert(lists.end(), {{}, {-4, 9, -1}});
   for (const i64 shift : {0, 1}) {
     for (const auto& sizes : lists) {
-      ragged(sizes, shift).check([&](const auto& xs, const auto& ys, const int* /*scale*/, i64* sums, int* top) {
+      ragged_items(sizes, shift).check([&](const auto& xs, const auto& ys, const int* /*scale*/, i64* sums, int* top) {
         const buffer<int> counts(sizes);
         const buffer<const int*> from(xs);
         const buffer<short*> to(ys);

@@ -24,7 +24,7 @@ add_test(NAME linking.symbols
                  "-DLIBRARIES=$<TARGET_FILE:old_library>;$<TARGET_FILE:new_library>"
                  -P ${CMAKE_CURRENT_SOURCE_DIR}/check_symbols.cmake)
 
-foreach(example one_array lists reductions iterators)
+foreach(example one_array lists reductions iterators adamw bias_gelu selected)
   add_test(NAME linking.registered.${example} COMMAND ${CMAKE_COMMAND} -DPROGRAM=$<TARGET_FILE:example_${example}>
                                                       -P ${CMAKE_CURRENT_SOURCE_DIR}/check_registered.cmake)
 endforeach()

@@ -89,7 +89,8 @@ void check_subwarp() {
   const buffer<float> values(generate(groups * tile, [](i64 i) { return static_cast<float>(i); }));
   subtract_sums<Threads><<<1, 64>>>(values.data(), groups);
   EXPECT_EQ(values.read(), generate(groups * tile, [](i64 i) {
-              return static_cast<float>(i - i / tile * tile * tile - tile * (tile - 1) / 2);
+              const auto whole = i - i / tile * tile * tile - tile * (tile - 1) / 2;
+              return static_cast<float>(whole);
             }));
 }
 

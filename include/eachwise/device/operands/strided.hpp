@@ -40,9 +40,9 @@ struct lone_element {
   static constexpr int lanes = 1;
   i64 at;
 
-  EACHWISE_DEVICE int count(int /*v*/) const { return 1; }
+  EACHWISE_DEVICE static int count(int /*v*/) { return 1; }
   EACHWISE_DEVICE i64 column(int /*v*/) const { return at; }
-  EACHWISE_DEVICE i64 offset(int /*operand*/) const { return 0; }
+  EACHWISE_DEVICE static i64 offset(int /*operand*/) { return 0; }
 };
 
 /// One vector of another row, which may end within it.
