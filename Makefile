@@ -31,7 +31,7 @@ HOST_CLANG ?= clang++-19
 
 .PHONY: tile-compiler compile-tile test-tile bench-tile host-compilers test-host-compilers test-aarch64
 .PHONY: demo bench library test test-cpp test-python test-newest-torch test-oldest-torch test-sanitizers \
-        test-installs figures format lint
+        test-installs compile-benchmarks figures format lint
 .NOTPARALLEL:
 MAKEFLAGS += --no-print-directory
 
@@ -72,6 +72,12 @@ test-sanitizers:
 
 test-installs:
 	@$(call with,test) "$$python" tools/try_installs.py $(ARGS)
+
+# Only to see that they compile, so nothing is optimized.
+compile-benchmarks:
+	@$(call with,test) cmake --preset bench -B build/bench-unoptimized -DCMAKE_BUILD_TYPE=None \
+	      -DCMAKE_CUDA_ARCHITECTURES=90-virtual -DCMAKE_CUDA_FLAGS=--Ofast-compile=max && \
+	cmake --build build/bench-unoptimized --parallel $(JOBS)
 
 figures: library
 	@$(call with,test) cmake --preset bench && cmake --build --preset bench --parallel $(JOBS) && \
