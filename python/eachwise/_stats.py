@@ -26,6 +26,13 @@ def count_handed_over(name: str, reason: str, items: int) -> None:
     _handed_over[name][reason] += items
 
 
+class _Reasons(dict[str, int]):
+    """A program may ask for a reason that an earlier version gave, and this one has no cause for."""
+
+    def __missing__(self, reason: str) -> int:
+        return 0
+
+
 def stats() -> Stats:
     """Counts since the process started.
 
@@ -41,7 +48,7 @@ def stats() -> Stats:
     ]
     for name, calls, by_reason in [*rows, *unknown]:
         items = by_reason.pop("none", 0)
-        fallbacks = dict(Counter(by_reason) + _handed_over.get(name, Counter()))
+        fallbacks = _Reasons(Counter(by_reason) + _handed_over.get(name, Counter()))
         if calls or fallbacks:
             operations[name] = {"calls": calls, "items": items, "fallbacks": fallbacks}
     return {
@@ -50,6 +57,8 @@ def stats() -> Stats:
         "cache_loads": cache_loads,
         "calls": sum(operation["calls"] for operation in operations.values()),
         "items": sum(operation["items"] for operation in operations.values()),
-        "fallbacks": dict(sum((Counter(operation["fallbacks"]) for operation in operations.values()), Counter[str]())),
+        "fallbacks": _Reasons(
+            sum((Counter(operation["fallbacks"]) for operation in operations.values()), Counter[str]())
+        ),
         "operations": operations,
     }

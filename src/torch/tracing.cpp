@@ -11,6 +11,7 @@ std::span<PyObject* const> entries_of(PyObject* const& column) {
   if (!PyTuple_Check(column)) return {&column, 1};
   return {PySequence_Fast_ITEMS(column), static_cast<std::size_t>(PyTuple_GET_SIZE(column))};
 }
+std::span<PyObject* const> entries_of(PyObject*&& column) = delete;  // the span would outlast it
 
 /// A tensor of the given class that has no data. Its dtype and device are such that any conversion of it reaches the
 /// class's `__torch_dispatch__`, and none passes for one that changes nothing.
@@ -31,7 +32,8 @@ py::object stand_in(py::handle type, py::handle trace, py::handle variable) {
 /// (dtype, whether they have dimensions), if all of a column's tensors agree on that; else None.
 py::object common_kind(py::handle column) {
   std::optional<std::pair<c10::ScalarType, bool>> found;
-  for (PyObject* each : entries_of(column.ptr())) {
+  PyObject* const given = column.ptr();
+  for (PyObject* each : entries_of(given)) {
     if (!is_tensor(each)) return py::none();
     const std::pair own_kind(THPVariable_Unpack(each).scalar_type(), THPVariable_Unpack(each).dim() > 0);
     if (found.value_or(own_kind) != own_kind) return py::none();
@@ -61,7 +63,8 @@ bool shares_memory(const py::list& first, const py::list& second, bool among_fir
   range_set ranges;
   for (const py::list* columns : {&first, &second}) {
     for (const py::handle column : *columns) {
-      for (PyObject* each : entries_of(column.ptr())) {
+      PyObject* const given = column.ptr();
+      for (PyObject* each : entries_of(given)) {
         const footprint bytes = is_tensor(each) ? footprint_of(THPVariable_Unpack(each), 0, false) : footprint{};
         if (bytes.begin == bytes.end) continue;
         if ((columns == &second || among_first) && ranges.touches(bytes)) return true;

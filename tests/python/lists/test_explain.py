@@ -43,6 +43,12 @@ def test_explain_refuses_what_the_call_would(device):
     assert ew.foreach.neg([torch.ones(1, device=device)])[0].item() == -1
 
 
+def test_a_reason_that_has_not_occurred_counts_0():
+    fallbacks = ew.stats()["fallbacks"]
+    assert fallbacks["none of them"] == 0
+    assert "none of them" not in fallbacks
+
+
 def test_stats_by_operation(device):
     def counts():
         found = ew.stats()["operations"].get("trunc_", {"calls": 0, "items": 0, "fallbacks": {}})
