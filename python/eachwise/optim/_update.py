@@ -192,7 +192,7 @@ def known_parts(rule: Traceable, batch: Batch) -> list[Part]:
         inputs = [*operands.values(), *known[0].inputs]
         return [Part(range(len(operands["param"])), known[0].procedure, inputs, None, batch.layout)]
     operands["grad"] = tuple(operands["grad"])
-    known = _room(rule, batch, True)
+    known = _room(rule, batch, True).copy()
     return [part._replace(inputs=of_items(operands.values(), part.items) + part.inputs) for part in known]
 
 
@@ -205,15 +205,16 @@ def parts_of(rule: Traceable, batches: list[Batch]) -> list[Part]:
             watcher = watcher or Watcher([value for each in batches for value in each.operands.values()])
             traced = trace_in_parts(functools.partial(_trace, rule, batch), watcher, operands, items, lambda _: None)
             is_particular = len(traced) > 1 or traced[0].returned
-            _room(rule, batch, is_particular).extend(
-                part._replace(inputs=part.inputs[len(operands) :]) for part in traced
-            )
             if (
                 rule.traces is not None
                 and (is_particular or traced[0].procedure.needs_shapes)
                 and not batch.run.compact
             ):
                 rule.traces.are_elementwise = False
+            # Replaced at once, since other threads may be tracing the same, or running it.
+            _room(rule, batch, is_particular)[:] = [
+                part._replace(inputs=part.inputs[len(operands) :]) for part in traced
+            ]
         parts += _unless_flat(batch, traced)
     return parts
 
@@ -228,4 +229,6 @@ def _unless_flat(batch: Batch, parts: list[Part]) -> list[Part]:
 def known_parts_of(rule: Traceable, batches: list[Batch]) -> list[Part]:
     """None unless all are known."""
     found = [_unless_flat(batch, known_parts(rule, batch)) for batch in batches]
-    return [part for parts in found for part in parts] if all(found) else []
+    # Another thread may just have found that the state needs a check.
+    is_usable = all(found) and rule.traces is not None and rule.traces.are_elementwise
+    return [part for parts in found for part in parts] if is_usable else []

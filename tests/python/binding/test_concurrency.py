@@ -2,6 +2,7 @@
 
 import contextlib
 import random
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -24,8 +25,13 @@ def in_eight_threads(work):
         together.wait()
         return work(rank)
 
-    with ThreadPoolExecutor(8) as pool:
-        return list(pool.map(start, range(8)))
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        with ThreadPoolExecutor(8) as pool:
+            return list(pool.map(start, range(8)))
+    finally:
+        sys.setswitchinterval(interval)
 
 
 def test_eight_threads_on_their_own_streams(device, foreach):
@@ -89,11 +95,13 @@ def test_eight_threads_with_shapes_and_gradients(device):
         lambda params: ew.fuse_step(torch.optim.NAdam(params)),
         lambda params: ew.optim.AdamW(params, state_dtype=torch.int8),
         lambda params: ew.optim.Adafactor(params),
+        lambda params: ew.optim.Muon(params),
     ],
-    ids=["fuse_step", "int8", "Adafactor"],
+    ids=["fuse_step", "int8", "Adafactor", "Muon"],
 )
 def test_eight_threads_give_the_bits_of_one(device, make):
-    starts = torch.randn(8, 2, 64, 128)
+    """No other test has this shape, so the threads also race to trace the step."""
+    starts = torch.randn(8, 2, 67, 192)
 
     def work(rank):
         with own_stream(device):
