@@ -5,6 +5,8 @@ JOBS ?= $(shell nproc)
 TEST_JOBS ?= $(shell echo $$(( $(JOBS) < 12 ? $(JOBS) : 12 )))
 # More arguments for pytest or the benchmark, as in `make test-python ARGS="-k clipping"`.
 ARGS ?=
+# Without a GPU, `make test` takes a sample of the slowest tests. `make test LONG=1` runs them all.
+LONG ?=
 
 # $(call with,PURPOSE) starts a command line in which $$python, and the programs beside it, serve that purpose.
 with = python=$$($(PYTHON) tools/environment.py $(1)) && \
@@ -53,10 +55,11 @@ test: test-cpp test-python
 
 test-cpp:
 	@$(call with,test) \
-	cmake --preset dev && cmake --build --preset dev --parallel $(JOBS) && ctest --preset dev --parallel $(JOBS)
+	cmake --preset dev $(if $(LONG),-D,-U)EACHWISE_LONG_TESTS$(if $(LONG),=ON) && \
+	cmake --build --preset dev --parallel $(JOBS) && ctest --preset dev --parallel $(JOBS)
 
 test-python: library
-	@$(call with,test) $(pytest) $(ARGS)
+	@$(call with,test) $(pytest) $(if $(LONG),--long) $(ARGS)
 
 # The tests of what depends most on PyTorch's version.
 test-newest-torch: library

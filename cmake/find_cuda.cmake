@@ -16,7 +16,7 @@ set(has_gpu OFF)
 if(gpus MATCHES "GPU 0")
   set(has_gpu ON)
 endif()
-option(EACHWISE_TEST_VARIANTS "Build some GPU tests again, with -G or for the oldest card" ${has_gpu})
+option(EACHWISE_LONG_TESTS "Also the tests that take longest to compile" ${has_gpu})
 
 if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
   if(has_gpu)

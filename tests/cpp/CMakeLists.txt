@@ -58,7 +58,6 @@ target_compile_options(cpu_graph PRIVATE -O0 -Wno-missing-field-initializers)
 
 if(EACHWISE_HAS_CUDA)
   add_unit_tests(gpu_calls cu ${calls} kernels/large_test.cu)
-  add_unit_tests(gpu_math cu ${math} kernels/lookup_test.cu)
   add_unit_tests(gpu_cuda cu operands/iterators_test.cu operands/lambdas_test.cu calls/streams_test.cu
                  calls/threads_test.cpp plan/policy_test.cu)
   add_unit_tests(gpu_types cu types/cuda_types_test.cu)
@@ -68,7 +67,8 @@ if(EACHWISE_HAS_CUDA)
   add_unit_tests(gpu_alignment cu kernels/alignment_test.cpp kernels/kernels_test.cu kernels/fragment_test.cu)
   add_unit_tests(gpu_jobs cu ${jobs} types/short_floats_test.cu)
 
-  if(EACHWISE_TEST_VARIANTS)
+  if(EACHWISE_LONG_TESTS)
+    add_unit_tests(gpu_math cu ${math} kernels/lookup_test.cu)
     # Code for the oldest card emulates most packed instructions. The driver compiles it for the card at hand.
     add_unit_tests(gpu_emulated_packs cu types/pack_test.cpp)
     set_target_properties(gpu_emulated_packs PROPERTIES CUDA_ARCHITECTURES 75-virtual)
@@ -76,6 +76,10 @@ if(EACHWISE_HAS_CUDA)
     target_compile_options(gpu_jobs_debug PRIVATE -G)
     add_unit_tests(gpu_alignment_debug cu kernels/alignment_test.cpp)
     target_compile_options(gpu_alignment_debug PRIVATE -G)
+  else()
+    # `make test-host-compilers` builds it.
+    set_target_properties(gpu_types PROPERTIES EXCLUDE_FROM_ALL ON)
+    set_tests_properties(gpu_types PROPERTIES DISABLED ON)
   endif()
 
   cmake_path(GET CMAKE_CUDA_COMPILER PARENT_PATH toolkit_programs)

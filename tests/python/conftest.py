@@ -1,3 +1,5 @@
+import collections
+import itertools
 import random
 
 import hypothesis
@@ -14,6 +16,21 @@ hypothesis.settings.load_profile("seeded")
 torch.set_num_threads(2)  # enough to split work, and few enough for many test processes at once
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--long", action="store_true", help="run all cases of the long tests, as is done with a GPU")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("long") or torch.cuda.is_available():
+        return
+    counts = collections.defaultdict(itertools.count)
+    for item in items:
+        if (mark := item.get_closest_marker("long")) and needs_gpu.mark not in item.own_markers:
+            every = mark.kwargs.get("every")
+            if every is None or next(counts[item.function]) % every:
+                item.add_marker(pytest.mark.skip(reason="needs --long"))
 
 
 @pytest.fixture(autouse=True)

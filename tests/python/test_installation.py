@@ -33,6 +33,7 @@ int main() {
 """
 
 
+@pytest.mark.long
 def test_pip_install(tmp_path):
     pytest.importorskip("scikit_build_core", reason="building the wheel needs scikit-build-core")
     path = [folder for folder in os.environ["PATH"].split(os.pathsep) if not (Path(folder) / "nvcc").exists()]

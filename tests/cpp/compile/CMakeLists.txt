@@ -10,6 +10,9 @@ function(add_misuse_test case sentence)
   add_test(NAME misuse.${case}
            COMMAND ${CMAKE_COMMAND} "-DCOMPILER=${nvcc}" -DCASE=${case} "-DSENTENCE=${sentence}"
                    -P ${CMAKE_CURRENT_SOURCE_DIR}/expect_failure.cmake)
+  if(NOT EACHWISE_LONG_TESTS AND NOT case MATCHES "^(too_few|device_lambda|host_functor|packed_branch|const_|reducer_)")
+    set_tests_properties(misuse.${case} PROPERTIES DISABLED ON)
+  endif()
 endfunction()
 
 set(two_at_once "a functor in ew::packed works on two values at once")

@@ -205,6 +205,7 @@ def test_two_ranks(device, tmp_path):
     check.start_ranks(__file__, device, 2, tmp_path)
 
 
+@pytest.mark.long
 def test_four_ranks(tmp_path):
     check.start_ranks(__file__, "cpu", 4, tmp_path)
 

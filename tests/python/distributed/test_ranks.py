@@ -236,6 +236,7 @@ def test_two_ranks(device, tmp_path):
     check.start_ranks(__file__, device, 2, tmp_path)
 
 
+@pytest.mark.long
 def test_three_ranks(tmp_path):
     check.start_ranks(__file__, "cpu", 3, tmp_path)
 

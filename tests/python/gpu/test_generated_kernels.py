@@ -89,6 +89,7 @@ SPREAD = [
 
 
 @pytest.mark.parametrize(("call", "dtype", "arch"), SPREAD, ids=name_of)
+@pytest.mark.long(every=2)
 def test_compiles(call, dtype, arch):
     for cubin in compiled(*CALLS[call](dtype), arch=arch, as_ptx=False):
         assert cubin.startswith(b"\x7fELF")

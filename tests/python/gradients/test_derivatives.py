@@ -57,6 +57,7 @@ def check_differences(function, tensors):
 
 
 @pytest.mark.parametrize("part", range(PARTS))
+@pytest.mark.long(every=2)
 def test_samples_of_the_operator_database(part, device):
     """On a GPU, where each sample may need two kernels, one of each op."""
     from test_traced_operators import REFUSALS, fused_call, traced_operators

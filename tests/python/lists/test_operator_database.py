@@ -64,6 +64,7 @@ def error_bounds(name):
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=name_of)
 @pytest.mark.parametrize("name", NAMES)
+@pytest.mark.long(every=5)
 def test_samples(name, dtype, device):
     tried = 0
     for args, kwargs in samples(name, dtype, device):

@@ -64,6 +64,7 @@ def test_each_recipe_clips_once(device, tmp_path):
 
 
 @pytest.mark.parametrize("options", [[], ["--muon"]], ids=str)
+@pytest.mark.long
 def test_the_example_s_loss_curves_agree(device, tmp_path, options):
     require("transformers", "matplotlib")
     steps = 60 if device == "cpu" else 120  # with a shorter warm-up, training amplifies bfloat16's roundings

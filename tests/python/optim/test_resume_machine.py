@@ -158,6 +158,7 @@ class Resuming(RuleBasedStateMachine):
 
 
 @pytest.mark.parametrize("name", NAMES)
+@pytest.mark.long(every=3)
 def test_any_sequence(name):
     with no_warnings():
         run_state_machine_as_test(lambda: Resuming(name), settings=settings(max_examples=25, stateful_step_count=25))

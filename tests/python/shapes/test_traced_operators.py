@@ -93,6 +93,7 @@ def check_sample(op, sample):
 
 
 @pytest.mark.parametrize("part", range(PARTS))
+@pytest.mark.long(every=4)
 def test_samples(part, device):
     """On a GPU, where each sample may need a kernel, a few of each op."""
     for op in traced_operators()[part::PARTS]:
@@ -116,6 +117,7 @@ def test_the_database_has_every_row():
     assert rows - sampled == {*"copy detach rdiv round_stochastically slice to view_dtype zero".split()}
 
 
+@pytest.mark.long
 def test_error_inputs():
     """A refusal of the whole form is a TypeError. Left out: a number in a tensor's place, and a fill that overflows."""
     for op in traced_operators():
