@@ -51,8 +51,8 @@ def _seconds(run: Run, device: torch.device, calls: int = 1) -> float:
 def _time(runs: Sequence[Run], device: torch.device, in_graph: bool) -> Times:
     first_call = _seconds(runs[0], device)
     eager, host = timing.eager_and_host_time(runs, device)
-    # A graph of very many launches is slow to build, and gains nothing from more calls.
-    gpu = timing.gpu_time(runs, least_calls=20 if host < 1000 else 1) if in_graph else None
+    # A call of a millisecond gains nothing from being repeated, and a graph of very many launches is slow to build.
+    gpu = timing.gpu_time(runs, least_calls=20 if eager < 1000 else 1) if in_graph else None
     return Times(gpu, eager, host, first_call)
 
 
