@@ -90,6 +90,7 @@ void gpu_shaped(const gpu_target<Policy>& target, const Space& work, const Array
                                   0,
                                   0,
                                   false,
+                                  {},
                                   {}};
   ((load.inputs |= I < 32 && is_array_in<typename In::type> ? 1U << I % 32 : 0), ...);
   operand operands[2 * count] = {team_operand(std::get<I>(ins), arrays[I])...,

@@ -3,6 +3,7 @@
 #include <unordered_map>
 #include <utility>
 
+#include "gpu/driver.hpp"
 #include "gpu/source.hpp"
 #include "settings.hpp"
 
@@ -17,15 +18,19 @@ void shaped_run::cut(std::span<const form_pointer> forms) {
     if (is_new) distinct.push_back(each);
     form_of_.push_back(where->second);
   }
-  if (distinct != distinct_) {
+  std::vector<i64> items_of_form(distinct.size());
+  for (const u32 form : form_of_) ++items_of_form[form];
+  if (distinct != distinct_ || items_of_form != items_of_form_) {
     std::vector<const item_shapes*> shapes;
     for (const form_pointer& each : distinct) shapes.push_back(&each->shapes);
-    plan_ = cut_into_nests(how_.steps, how_, shapes);
+    plan_ = cut_into_nests(how_.steps, how_, shapes,
+                           {device_ == context::host ? card{} : driver_card(device_), items_of_form});
     std::erase_if(plan_.nests, [](const nest& each) { return each.nodes.stores().empty(); });
     nests_ = std::vector<planned_nest>(plan_.nests.size());
     for (std::size_t index = 0; index < nests_.size(); ++index)
       nests_[index].code = &how_.program_for(std::move(plan_.nests[index].nodes), plan_.nests[index].operands.size());
     distinct_ = std::move(distinct);
+    items_of_form_ = std::move(items_of_form);
   }
 
   scratch_bytes_ = 0;

@@ -36,6 +36,7 @@ class shaped_run final : public planned_run {
   int device_;
   batch items_;
   std::vector<form_pointer> distinct_;
+  std::vector<i64> items_of_form_;
   std::vector<u32> form_of_;  // by item
   nest_plan plan_;
   std::vector<planned_nest> nests_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <mutex>
 #include <vector>
 
 #include "shared_library.hpp"
@@ -136,6 +137,19 @@ void* primary_context(int device) {
 struct loaded_kernel {
   void* handle;  ///< a CUkernel
   std::atomic<void*> functions[remembered_devices]{};
+  std::mutex mutex = {};
+  std::vector<u32> shared_bytes = {};  ///< by device
+
+  /// The limit only grows, since another thread may be about to launch with more.
+  void allow_shared_memory(int device, u32 bytes) {
+    const std::scoped_lock lock(mutex);
+    shared_bytes.resize(api().devices.size());
+    if (bytes <= shared_bytes.at(device)) return;
+    const relaxed_capture_mode relaxed;
+    api().check(api().set_kernel_attribute(kernel_shared_bytes, static_cast<int>(bytes), handle, api().devices[device]),
+                "reserve shared memory");
+    shared_bytes[device] = bytes;
+  }
 
   /// What to launch in the current context. Looking the CUfunction up in each launch costs the driver 0.6 us.
   void* launchable(int device) {
@@ -179,11 +193,7 @@ void launch_on(int device, void* stream, loaded_kernel* kernel, const grid& shap
                const void* second) {
   const driver_api& cuda = api();
   void* const function = kernel->launchable(device);
-  if (shape.shared_bytes != 0) {
-    cuda.check(cuda.set_kernel_attribute(kernel_shared_bytes, static_cast<int>(shape.shared_bytes), kernel->handle,
-                                         cuda.devices.at(device)),
-               "reserve shared memory");
-  }
+  if (shape.shared_bytes != 0) kernel->allow_shared_memory(device, shape.shared_bytes);
   const launch_attribute dependent{programmatic_stream_serialization, {1}};
   const unsigned attributes = shape.dependent && cuda.supported >= first_driver_for_dependent_launch ? 1 : 0;
   const launch_config config{{shape.blocks, 1, 1}, {shape.threads / shape.rows, shape.rows, 1},

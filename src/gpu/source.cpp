@@ -172,9 +172,13 @@ class nest_writer {
     for (const connection& c : p.outputs) {
       const std::size_t reduction =
           ports_.load.element_bytes.size() + ports_.values.size() + position(ports_.reductions, c.node);
-      outputs.push_back(c.kind == port::partials ? operand("reduction", reducer_for(g_, g_[c.node]).spelling, reduction)
-                                                 : operand(c.kind == port::flag ? "flag" : "result",
-                                                           facts(g_[c.node].type).spelling, c.slot));
+      if (c.kind == port::partials) {
+        outputs.push_back(operand("reduction", reducer_for(g_, g_[c.node]).spelling, reduction));
+      } else if (c.kind == port::sum) {
+        outputs.push_back(define(concat("summed<", position(ports_.load.column_sums, c.slot), ">(team)")));
+      } else {
+        outputs.push_back(operand(c.kind == port::flag ? "flag" : "result", facts(g_[c.node].type).spelling, c.slot));
+      }
     }
     std::vector<node_id> by_role[4];  // all, kept, fresh, passing
     for (const connection& c : p.inputs) {
@@ -226,17 +230,20 @@ std::string table_type(int size_class) {
 std::string nest_source(const graph& g, const pass_plan& plan, const nest_ports& ports, std::string_view label) {
   const team_workload& load = ports.load;
   std::string text = concat(load.reduces ? "#include \"norm.hpp\"\n#include \"split_teams.hpp\"\n" : "",
-                            load.updates_scales ? "#include \"block_team.hpp\"\n" : "", preamble(g, "row_team.hpp"));
+                            load.updates_scales ? "#include \"block_team.hpp\"\n" : "",
+                            preamble(g, load.column_sums.empty() ? "row_team.hpp" : "band_team.hpp"));
   for (std::size_t index = 0; index < plan.passes.size(); ++index)
     text += functor_text(g, plan.passes[index], concat("pass", index));
-  const std::string block_sizes =
+  std::string members =
       load.updates_scales ? concat("  static constexpr int sources = ", load.element_bytes.size() + ports.values.size(),
                                    ", prelude_results = ", plan.passes[0].outputs.size(), ";\n")
                           : "";
+  if (!load.column_sums.empty())
+    members += concat("  using sums = indices<", listed(load.column_sums, std::identity{}), ">;\n");
   return concat(text, "struct ", identifier(label), " : row_program<", load.lane_elements, ", ", load.vectors, ", ",
                 load.element_bytes.size(), ", ", load.anchor, ", ", std::max(load.element_bytes[load.anchor], 1U),
-                load.reduces ? ", true" : ", false", load.stashed_bytes != 0 ? ", true" : ", false", "> {\n",
-                block_sizes, "  template <class Team>\n  EACHWISE_DEVICE static void run(Team& team) {\n",
+                load.reduces ? ", true" : ", false", load.stashed_bytes != 0 ? ", true" : ", false", "> {\n", members,
+                "  template <class Team>\n  EACHWISE_DEVICE static void run(Team& team) {\n",
                 nest_writer(g, plan, ports).body(), "  }\n};\n\nusing generated_program = ", identifier(label),
                 ";\n\n}  // namespace eachwise::detail\n");
 }

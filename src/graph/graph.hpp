@@ -32,6 +32,7 @@ enum class target : u8 {
   array,
   cell,  ///< one value for the item
   flag,  ///< a float that all items share, set to 1 if the value is true anywhere
+  sum,   ///< in a nest: floats that are added up down the columns, into a row of partial sums for each band of rows
 };
 
 /// Operands are read before any store takes effect.

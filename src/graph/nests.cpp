@@ -15,8 +15,9 @@ constexpr std::size_t most_reductions = 8;
 constexpr u32 no_buffer = ~u32{0};
 
 /// How a task joins a nest. What has one element for each row and is updated, as a block's scale is, can be stored in
-/// the nest only if it is read as a cell, which takes a team for each row.
-enum class joining : u8 { by_row, with_row_cells, by_element };
+/// the nest only if it is read as a cell, which takes a team for each row. A sum down the columns of a nest
+/// that reduces rows is left `in_bands`.
+enum class joining : u8 { by_row, with_row_cells, by_element, in_bands };
 
 /// A nest that tasks are being added to. Its places are over all elements of its space, or of an empty one's rows.
 struct draft {
@@ -29,6 +30,7 @@ struct draft {
 
   nest made;
   std::vector<u32> tasks;
+  std::vector<std::pair<u32, u32>> column_sums;  ///< the task, and the slot of its partial sums
   std::vector<operand> operands;
   std::vector<i64> elements;
   std::vector<i64> rows;       ///< empty without reductions
@@ -59,8 +61,8 @@ std::optional<places> spread(const places& by_row, const places& row_of) {
 
 class nest_cutter {
  public:
-  explicit nest_cutter(task_list tasks)
-      : tasks_(std::move(tasks)), g_(tasks_.made.nodes), forms_(tasks_.forms.size()) {}
+  nest_cutter(task_list tasks, const band_planner& bands)
+      : tasks_(std::move(tasks)), bands_(bands), g_(tasks_.made.nodes), forms_(tasks_.forms.size()) {}
 
   nest_plan cut() {
     nest_plan plan;
@@ -85,7 +87,7 @@ class nest_cutter {
     for (u32 buffer = 0; buffer < tasks_.buffers.size(); ++buffer) {
       nest_plan::memory& each = plan.memories.emplace_back(nest_plan::memory{tasks_.buffers[buffer].slot, {}});
       for (std::size_t form = 0; form < forms_ && each.slot == nest_plan::memory::scratch; ++form)
-        each.bytes.push_back(count_of(tasks_.sizes(tasks_.buffers[buffer].sizes, form)) * bytes_of(buffer));
+        each.bytes.push_back(tasks_.count(tasks_.buffers[buffer], form) * bytes_of(buffer));
     }
     plan.memories.push_back({nest_plan::memory::scratch, {}});
     for (nest& each : plan.nests) {
@@ -121,6 +123,9 @@ class nest_cutter {
           if (!tasks_.all[index].is_done && !d.has(index) && !left_out.contains(index)) try_adding(d, index);
         }
       }
+      for (u32 index = 0; index < tasks_.all.size(); ++index) {
+        if (!tasks_.all[index].is_done && !d.has(index)) try_summing_in_bands(d, index);
+      }
       for (const u32 index : d.tasks) tasks_.all[index].is_done = true;
       const auto early = std::ranges::find_if(d.tasks.rbegin(), d.tasks.rend(),
                                               [&](u32 index) { return !overwritten_reads(tasks_.all[index]).empty(); });
@@ -153,28 +158,37 @@ class nest_cutter {
     for (const node_id id : reads) tasks_.copy_first(id);
   }
 
+  [[nodiscard]] bool is_ready_in(const draft& d, const task& t) const {
+    bool is_ready = true;
+    tasks_.for_each_read(t, [&](node_id id, const view_path& /*path*/) {
+      is_ready = is_ready && (d.reductions.contains(id) || tasks_.is_ready(t, id));
+    });
+    return is_ready;
+  }
+
+  [[nodiscard]] std::vector<i64> counts_of(const task& t) const {
+    std::vector<i64> counts(forms_);
+    for (std::size_t form = 0; form < forms_; ++form) counts[form] = tasks_.count(t, form);
+    return counts;
+  }
+
   bool try_adding(draft& d, u32 index) const {
     const task& t = tasks_.all[index];
     for (u32 other = 0; other < tasks_.all.size() && t.write != task::no_write; ++other) {
       const task& earlier = tasks_.all[other];
       if (!earlier.is_done && !d.has(other) && earlier.write < t.write && earlier.buffer == t.buffer) return false;
     }
-    bool is_ready = true;
+    if (!is_ready_in(d, t)) return false;
     bool reads_memory = false;
-    tasks_.for_each_read(t, [&](node_id id, const view_path& /*path*/) {
-      is_ready = is_ready && (d.reductions.contains(id) || tasks_.is_ready(t, id));
-      reads_memory = reads_memory || g_[id].code == op::array;
-    });
-    std::vector<i64> counts(forms_);
-    for (std::size_t form = 0; form < forms_; ++form) counts[form] = tasks_.count(t, form);
+    tasks_.for_each_read(t, [&](node_id id, const view_path& /*path*/) { reads_memory |= g_[id].code == op::array; });
+    const std::vector<i64> counts = counts_of(t);
     // Where rows have one element, either level will do. The one that goes first is most likely that of other shapes.
     std::array ways{joining::by_row, joining::with_row_cells, joining::by_element};
     if (reads_memory && d.rows == d.elements) std::ranges::rotate(ways, ways.begin() + 1);
     for (const joining how : ways) {
       const bool by_row = how == joining::by_row;
       if (how == joining::with_row_cells && !updates_inputs_) continue;
-      if (!is_ready || (by_row ? t.does != task::store || counts != d.rows : !d.tasks.empty() && counts != d.elements))
-        continue;
+      if (by_row ? t.does != task::store || counts != d.rows : !d.tasks.empty() && counts != d.elements) continue;
       draft larger = d;
       if (!by_row) larger.elements = counts;
       larger.tasks.push_back(index);
@@ -184,6 +198,30 @@ class nest_cutter {
       return true;
     }
     return false;
+  }
+
+  void try_summing_in_bands(draft& d, u32 index) {
+    task t = tasks_.all[index];
+    if (t.does != task::reduction || t.adds_bands || g_[t.makes].code != op::sum ||
+        g_[t.makes].type != dtype::float32 || d.reductions.empty() || counts_of(t) != d.elements ||
+        std::ranges::count(d.elements, 0) != 0 || !is_ready_in(d, t)) {
+      return;
+    }
+    t.buffer = static_cast<u32>(tasks_.buffers.size());
+    tasks_.buffers.push_back({lowered::buffer::scratch, dtype::float32, {shape_name::from, t.space.index}, false});
+    draft larger = d;
+    larger.tasks.push_back(index);
+    if (add(larger, t, joining::in_bands) && is_free_of_races(larger) && find_spaces(larger) &&
+        larger.operands.size() <= most_operands) {
+      const u32 slot = larger.made.nodes.stores().back().slot;
+      larger.column_sums.emplace_back(index, slot);
+      if (larger.operands[slot].by_form == larger.operands[larger.column_sums[0].second].by_form &&
+          bands_.suit(larger.made.spaces, slot, larger.column_sums.size())) {
+        d = std::move(larger);
+        return;
+      }
+    }
+    tasks_.buffers.pop_back();
   }
 
   static u32 slot_for(draft& d, draft::operand wanted) {
@@ -198,16 +236,23 @@ class nest_cutter {
     return slot;
   }
 
+  /// The result that each element of a reduction goes into.
+  [[nodiscard]] places results_of(const task& reduction, std::size_t form) const {
+    const step_shapes& own = tasks_.forms[form]->steps[reduction.space.index];
+    const i64 results = count_of(own.from);
+    const i64 elements = tasks_.count(reduction, form);
+    if (results == 0) return {};
+    if (reduction.adds_bands) return places(layout{{elements / results, results}, {0, 1}});
+    const places dense(dense_layout(own.from));
+    return elements == 0 ? dense : broadcast(dense, own.from, own.whole).value();
+  }
+
   bool share_rows(draft& d, const task& reduction) const {
     std::vector<i64> rows;
     std::vector<places> row_of;
     for (std::size_t form = 0; form < forms_; ++form) {
-      const step_shapes& own = tasks_.forms[form]->steps[reduction.space.index];
-      const places results(dense_layout(own.from));
-      rows.push_back(count_of(own.from));
-      row_of.push_back(rows.back() == 0        ? places()
-                       : d.elements[form] == 0 ? results
-                                               : broadcast(results, own.from, own.whole).value());
+      rows.push_back(count_of(tasks_.forms[form]->steps[reduction.space.index].from));
+      row_of.push_back(results_of(reduction, form));
     }
     if (d.rows.empty()) std::tie(d.rows, d.row_of) = std::tie(rows, row_of);
     return d.rows == rows && d.row_of == row_of && d.reductions.size() < most_reductions;
@@ -225,7 +270,7 @@ class nest_cutter {
 
   bool add(draft& d, const task& t, joining how) const {
     const bool by_row = how == joining::by_row;
-    if (t.does == task::reduction && !share_rows(d, t)) return false;
+    if (t.does == task::reduction && how != joining::in_bands && !share_rows(d, t)) return false;
     graph& into = d.made.nodes;
     bool fits = true;
     const auto over_space = [&](const auto& places_in) {
@@ -260,8 +305,17 @@ class nest_cutter {
       return into.operand(level, slot_for(d, {buffer, level, std::move(by_form)}), n.type);
     };
 
-    const node_id value = tasks_.walk(t, t.value, &into, read);
-    if (t.does == task::reduction) {
+    const auto read_bands = [&] {
+      const auto all = [&](std::size_t form) { return places(dense_layout({d.elements[form]})); };
+      return into.operand(op::array, slot_for(d, {t.buffer, op::array, over_space(all)}), dtype::float32);
+    };
+
+    const node_id value = t.adds_bands ? read_bands() : tasks_.walk(t, t.value, &into, read);
+    if (how == joining::in_bands) {
+      std::vector<places> by_form = over_space([&](std::size_t form) { return results_of(t, form); });
+      const u32 slot = slot_for(d, {t.buffer, op::array, std::move(by_form), true});
+      into.write(target::sum, slot, into.cast(value, dtype::float32));
+    } else if (t.does == task::reduction) {
       const node& n = g_[t.makes];
       d.reductions[t.makes] =
           into.reduce(n.code, n.type, value, n.arity == 2 ? tasks_.walk(t, n.args[1], &into, read) : no_node);
@@ -349,7 +403,7 @@ class nest_cutter {
     return true;
   }
 
-  /// Stores the reductions that later nests need.
+  /// Stores the reductions that later nests need, and leaves the sums of its bands to one of them.
   nest finish(draft d) {
     const std::set<node_id> needed = read_by();
     for (const auto& [id, own] : d.reductions) {
@@ -361,6 +415,15 @@ class nest_cutter {
     d.reads_reductions = false;
     d.made.nodes.is_exact = g_.is_exact;
     find_spaces(d);
+    const std::vector<i64> bands =
+        d.column_sums.empty() ? std::vector<i64>() : bands_.deal(d.made.nodes, d.made.spaces, d.operands.size());
+    for (const auto& [index, slot] : d.column_sums) {
+      task& rest = tasks_.all[index];
+      rest.buffer = d.operands[slot].buffer;
+      rest.adds_bands = true;
+      rest.is_done = false;
+      tasks_.buffers[rest.buffer].bands = bands;
+    }
     for (const draft::operand& each : d.operands) {
       nest::operand& made = d.made.operands.emplace_back(nest::operand{each.buffer, {}});
       for (const places& own : each.by_form) made.offsets.push_back(own.offset * bytes_of(each.buffer));
@@ -369,6 +432,7 @@ class nest_cutter {
   }
 
   task_list tasks_;
+  const band_planner& bands_;
   const graph& g_;
   std::size_t forms_;
   bool updates_inputs_ = std::ranges::any_of(tasks_.all, [&](const task& t) { return is_updated(t.buffer); });
@@ -376,10 +440,11 @@ class nest_cutter {
 
 }  // namespace
 
-nest_plan cut_into_nests(const record& steps, const lowered& made, std::span<const item_shapes* const> forms) {
+nest_plan cut_into_nests(const record& steps, const lowered& made, std::span<const item_shapes* const> forms,
+                         const band_planner& bands) {
   for (const copying copies : {copying::nothing, copying::reshapes, copying::all_views}) {
     try {
-      return nest_cutter(task_list(steps, made, forms, copies)).cut();
+      return nest_cutter(task_list(steps, made, forms, copies), bands).cut();
     } catch (const needs_copies&) {
       continue;
     }

@@ -7,6 +7,7 @@
 
 #include <eachwise/plan/space.hpp>
 
+#include "bands.hpp"
 #include "shapes.hpp"
 
 namespace eachwise::detail::engine {
@@ -37,6 +38,7 @@ struct nest_plan {
   std::vector<nest> nests;  ///< in order
 };
 
-nest_plan cut_into_nests(const record& steps, const lowered& made, std::span<const item_shapes* const> forms);
+nest_plan cut_into_nests(const record& steps, const lowered& made, std::span<const item_shapes* const> forms,
+                         const band_planner& bands);
 
 }  // namespace eachwise::detail::engine

@@ -128,8 +128,10 @@ class splitter {
     pending = later;
 
     pass p;
-    for (const store& s : now)
-      p.outputs.push_back({s.kind == target::flag ? port::flag : port::array, s.value, s.slot});
+    for (const store& s : now) {
+      const port kind = s.kind == target::flag ? port::flag : s.kind == target::sum ? port::sum : port::array;
+      p.outputs.push_back({kind, s.value, s.slot});
+    }
     for (node_id id = 0; id < g_.size(); ++id) {
       if (!live_[id] || !is_reduction(g_[id].code) || stage_[id] != stage + 1) continue;
       p.outputs.push_back({port::partials, id});

@@ -18,6 +18,7 @@ enum class port : u8 {
   array,     ///< in a slot
   cell,      ///< in a slot
   flag,      ///< in a slot
+  sum,       ///< in a slot
   value,     ///< computed by the host
   index,     ///< counted by the kernel
   partials,  ///< a reduction's, in scratch memory

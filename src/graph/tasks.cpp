@@ -156,6 +156,7 @@ node_id task_list::walk(const task& t, node_id root, graph* into, const reader& 
 }
 
 void task_list::for_each_read(const task& t, const std::function<void(node_id, const view_path&)>& visit) const {
+  if (t.adds_bands) return;
   walk(t, t.value, nullptr, [&](node_id id, const view_path& path) {
     visit(id, path);
     return id;
@@ -190,8 +191,13 @@ const shape& task_list::piece_sizes(node_id join, u32 index, std::size_t form) c
 }
 
 i64 task_list::count(const task& t, std::size_t form) const {
+  if (t.adds_bands) return count(buffers[t.buffer], form);
   const i64 whole = count_of(sizes(t.space, form));
   return t.piece && whole != 0 ? count_of(piece_sizes(t.piece->join, t.piece->index, form)) : whole;
+}
+
+i64 task_list::count(const buffer& held, std::size_t form) const {
+  return count_of(sizes(held.sizes, form)) * (held.bands.empty() ? 1 : held.bands[form]);
 }
 
 layout task_list::layout_of(u32 slot, std::size_t form) const {

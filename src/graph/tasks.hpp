@@ -46,6 +46,7 @@ struct task {
   node_id makes = no_node;      ///< the node that it stores in scratch memory for others
   std::optional<piece_of> piece = {};
   bool is_done = false;
+  bool adds_bands = false;  ///< a sum whose terms an earlier nest has added up within each band, into `buffer`
 };
 
 class task_list {
@@ -54,7 +55,8 @@ class task_list {
     u32 slot;
     dtype type;
     shape_name sizes;
-    bool is_single;  ///< it has one element, whatever the shapes
+    bool is_single;               ///< it has one element, whatever the shapes
+    std::vector<i64> bands = {};  ///< by form, if it holds partial sums: it has its sizes so many times over
   };
 
   /// A node that is read and not computed. It gives the node's copy.
@@ -81,6 +83,7 @@ class task_list {
 
   [[nodiscard]] const shape& sizes(shape_name name, std::size_t form) const;
   [[nodiscard]] i64 count(const task& t, std::size_t form) const;
+  [[nodiscard]] i64 count(const buffer& held, std::size_t form) const;
   [[nodiscard]] layout layout_of(u32 slot, std::size_t form) const;
   /// Over the task's elements, of which there must be some.
   [[nodiscard]] places places_read(const task& t, node_id read, view_path path, std::size_t form) const;

@@ -98,6 +98,7 @@ nest_ports ports_of(const graph& g, const pass_plan& plan, std::size_t strided) 
       for (const connection& c : is_output ? p.outputs : p.inputs) {
         if (c.kind == port::value && std::ranges::count(ports.values, c.node) == 0) ports.values.push_back(c.node);
         if (c.kind == port::partials && is_output) ports.reductions.push_back(c.node);
+        if (c.kind == port::sum) load.column_sums.push_back(c.slot);
         if (c.kind != port::array) continue;
         const u32 bytes = load.element_bytes[c.slot] = facts(g[c.node].type).bytes;
         if (is_output ? widest[1] == 0 : !has_anchor) load.anchor = static_cast<int>(c.slot);
@@ -118,9 +119,9 @@ nest_ports ports_of(const graph& g, const pass_plan& plan, std::size_t strided) 
   u32 most_held = 0;
   for (std::size_t index = 0; index < plan.passes.size(); ++index)
     most_held = std::max(most_held, words_of(g, plan, index, load, true));
-  if (held_arrays.size() == 1) load.stashed_bytes = 4 * most_held;
+  if (held_arrays.size() == 1 && load.column_sums.empty()) load.stashed_bytes = 4 * most_held;
   // Each reduction costs a thread about as much as two vectors do.
-  load.vectors = most_held != 0 && most_held <= 4 && ports.reductions.size() >= 2 ? 8 : 4;
+  load.vectors = most_held != 0 && most_held <= 4 && ports.reductions.size() >= 2 && load.column_sums.empty() ? 8 : 4;
   while (load.vectors > 1 && (load.vectors * most_held > input_words || load.vectors * instructions > 400))
     load.vectors /= 2;
   for (std::size_t index = 0; index < plan.passes.size(); ++index) {

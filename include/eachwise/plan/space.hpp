@@ -25,6 +25,7 @@ void sort_axes(std::vector<Axis>& axes, const Key& key) {
 template <class Axis>
 struct basic_space {
   std::vector<Axis> axes;
+  u64 bands = 0;  ///< that its rows are dealt into, if it has sums down the columns
 
   [[nodiscard]] i64 count(bool of_reduced) const {
     i64 product = 1;

@@ -20,6 +20,7 @@ struct team_workload {
   u32 stashed_bytes = 0;        ///< of a vector, if just one array is held from pass to pass
   bool updates_scales = false;  ///< it reads and stores a cell of each row
   std::vector<std::pair<i64, i64>> block_strides;  ///< by operand, within and across the blocks of `block_team`
+  std::vector<u32> column_sums;                    ///< the operands that take the partial sums of `band_team`
 };
 
 /// A geometry with its strides, as a table holds them.
@@ -27,7 +28,17 @@ struct team_layout {
   std::vector<u64> words;
   u64 tiles = 0;
   u64 partials = 0;
+  u32 shared_bytes = 0;
 };
+
+/// Of a block's shared memory, what is left to the reductions of rows.
+inline constexpr u32 static_shared_bytes = 8 << 10;
+
+/// The shared memory for one team's sums down the columns.
+inline u64 column_sum_bytes(u64 sums, u32 columns) { return sums * padded_column(columns) * sizeof(float); }
+
+/// Small blocks wait less for each other's rows, and large ones leave fewer partial sums.
+inline u32 band_threads(u32 widest_team) { return widest_team * std::max(1U, 256 / widest_team); }
 
 namespace teams {
 
@@ -67,7 +78,8 @@ class rows {
  public:
   /// `addresses` has one for each operand; only their places within 16 bytes count.
   rows(const basic_space<Axis>& item, const team_workload& load, std::vector<u64> addresses)
-      : load_(load), axes_(item.axes), columns_(take_columns(axes_, load, load.reduces)) {
+      : load_(load), axes_(item.axes), columns_(take_columns(axes_, load, load.reduces)), bands_(item.bands) {
+    if (bands_ != 0) sort_axes(axes_, [&](const axis& each) { return !is_summed(each); });
     shape_.is_plain = columns_.size % load.lane_elements == 0;
     for (std::size_t k = 0; k < addresses.size(); ++k) {
       for (const axis& each : axes_) addresses[k] |= each.strides[k];
@@ -95,10 +107,27 @@ class rows {
     for (const axis& each : axes_) count *= each.size;
     shape.split = divisor::of(shape.down_first ? count : chunks);
     shape.rows = count * chunks;
-    return packed(shape, threads, columns_, axes_, divide_up(shape.rows, threads / shape.team));
+    team_layout made = packed(shape, threads, columns_, axes_, divide_up(shape.rows, threads / shape.team));
+    made.shared_bytes = stashes ? stash_bytes : 0;
+    return made;
+  }
+
+  /// For a program with sums down the columns.
+  [[nodiscard]] team_layout in_bands_of(u32 threads, u32 shared_bytes) const {
+    geometry shape = shape_;
+    u64 places = shape.rows = 1;
+    for (const axis& each : axes_) (is_summed(each) ? shape.rows : places) *= each.size;
+    shape.split = divisor::of(bands_);
+    shape.results = places * columns_.size;
+    const u64 bytes = column_sum_bytes(load_.column_sums.size(), static_cast<u32>(columns_.size));
+    const u64 teams = std::min<u64>({threads / shape.team, (shared_bytes - static_shared_bytes) / bytes, shape.rows});
+    team_layout made = packed(shape, static_cast<u32>(teams * shape.team), columns_, axes_, places * bands_);
+    made.shared_bytes = static_cast<u32>(teams * bytes);
+    return made;
   }
 
  private:
+  [[nodiscard]] bool is_summed(const axis& each) const { return each.strides[load_.column_sums[0]] == 0; }
   [[nodiscard]] bool is_contiguous(std::size_t k) const { return columns_.strides[k] == load_.element_bytes[k]; }
   [[nodiscard]] bool is_aligned(std::size_t k, u64 address) const {
     return address % std::min<u64>(16, u64{load_.element_bytes[k]} * load_.lane_elements) == 0;
@@ -136,6 +165,7 @@ class rows {
   const team_workload& load_;
   std::vector<Axis> axes_;
   Axis columns_;
+  u64 bands_;
   u64 vectors_ = 0;
   geometry shape_{};
 };

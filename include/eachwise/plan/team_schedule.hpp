@@ -20,7 +20,7 @@ struct basic_shaped_job {
 using shaped_job = basic_shaped_job<space>;
 
 /// The kernels that a program for shapes makes, in the order that they run.
-inline constexpr const char* team_names[] = {"row_team", "chunk_team", "finishing_team", "block_team"};
+inline constexpr const char* team_names[] = {"row_team", "chunk_team", "finishing_team", "block_team", "band_team"};
 
 template <class Space>
 class basic_team_schedule {
@@ -47,7 +47,7 @@ class basic_team_schedule {
     std::array<std::vector<placed>, std::size(team_names)> by_kernel;
     std::map<std::pair<u32, std::vector<u64>>, std::optional<layout_type>> of_blocks;
     const u64 block_rounds = std::clamp<u64>(elements / load.lane_elements / threads / 4, 1, 8);
-    u32 widest = 0;
+    u32 widest = 1;
     std::vector<u64> addresses(load.element_bytes.size());
     for (u32 item = 0; item < items.space_of.size(); ++item) {
       const u32 which = items.space_of[item];
@@ -63,7 +63,7 @@ class basic_team_schedule {
       } else {
         for (std::size_t k = 0; k < addresses.size(); ++k)
           addresses[k] = load.element_bytes[k] == 0 ? 0 : items.work.operands[k].address(item) % 16;
-        if (load.updates_scales) {
+        if (load.updates_scales && own.bands == 0) {
           const auto [found, is_new] = of_blocks.try_emplace({which, addresses});
           if (is_new) found->second = teams::in_blocks(own, load, addresses, block_rounds);
           if (found->second) {
@@ -76,23 +76,28 @@ class basic_team_schedule {
       }
     }
     const u32 block = load.reduces && widest > 32 ? widest * static_cast<u32>(divide_up(128, widest)) : 128;
+    const u32 block_threads[] = {block, split_threads, split_threads, block_team_threads, band_threads(widest)};
+    const bool has_bands = !load.column_sums.empty();
     // A stash leaves room for one block on a multiprocessor, which short rows would not fill.
-    if (!in_teams.empty() && gpu.shared_bytes > int{stash_bytes} + 4096 &&
-        std::ranges::all_of(in_teams, [](const auto& each) { return each.second.would_stash(); })) {
-      shared_bytes_ = stash_bytes;
-    }
+    const bool stashes = gpu.shared_bytes > int{stash_bytes + static_shared_bytes} &&
+                         std::ranges::all_of(in_teams, [](const auto& each) { return each.second.would_stash(); });
     std::map<const rows_type*, layout_type> in_blocks;
-    for (const auto& [key, rows] : in_teams) in_blocks.emplace(&rows, rows.in_blocks_of(block, shared_bytes_ != 0));
-    for (const auto& [item, rows] : team_items) by_kernel[0].push_back({item, &in_blocks.at(rows), 0});
-    for (std::size_t k = 0; k < kernels.size(); ++k)
-      write(kernels[k], items.work, by_kernel[k], k == 0 ? block : k == 3 ? block_team_threads : split_threads);
+    for (const auto& [key, rows] : in_teams) {
+      in_blocks.emplace(&rows, has_bands ? rows.in_bands_of(band_threads(widest), gpu.shared_bytes)
+                                         : rows.in_blocks_of(block, stashes));
+    }
+    for (const auto& [item, rows] : team_items) by_kernel[has_bands ? 4 : 0].push_back({item, &in_blocks.at(rows), 0});
+    for (std::size_t k = 0; k < kernels.size(); ++k) {
+      write(kernels[k], items.work, by_kernel[k], block_threads[k]);
+      for (const placed& each : by_kernel[k]) shared_bytes_[k] = std::max(shared_bytes_[k], each.layout->shared_bytes);
+    }
   }
 
   /// That each reduction needs room for.
   [[nodiscard]] u64 partials() const { return partials_; }
 
   /// For each block of a kernel.
-  [[nodiscard]] u32 shared_bytes(std::size_t kernel) const { return kernel == 0 ? shared_bytes_ : 0; }
+  [[nodiscard]] u32 shared_bytes(std::size_t kernel) const { return shared_bytes_[kernel]; }
 
   std::array<launches_type, std::size(team_names)> kernels;
 
@@ -149,7 +154,7 @@ class basic_team_schedule {
   card gpu_;
   table_format format_;
   u64 partials_ = 0;
-  u32 shared_bytes_ = 0;
+  u32 shared_bytes_[std::size(team_names)]{};
 };
 using team_schedule = basic_team_schedule<space>;
 

@@ -5,6 +5,7 @@ import torch
 import torch.nn.functional as F
 
 import eachwise as ew
+from eachwise import _binding
 from harness import counting, make, name_of
 from shaping import assert_near, check, scattered
 
@@ -80,6 +81,39 @@ def test_columns_and_both_ends(name, dtype, device):
     shapes = [(3, 8), (1300, 64), (5, 1), (1, 7), (700, 3), (40, 769), (33, 5, 49), (9, 3, 1000), (2, 70_000), (9000,)]
     check(COLUMNS[name], matrices(dtype, device, shapes))
     check(COLUMNS[name], [scattered(shape, dtype, device) for shape in shapes])
+
+
+def standardized(x):
+    return F.layer_norm(x, x.shape[-1:], eps=0.1)
+
+
+ROWS_AND_COLUMNS = {
+    "both_means": lambda x, _: (x.square().mean(-1), x.square().mean(-2)),
+    "weight_and_bias": lambda x, g: (standardized(x) * g, (standardized(x) * g).sum(-2), g.sum(-2), g.norm(dim=-2)),
+    "overwritten": lambda x, g: (
+        (x * g.mean(-1, keepdim=True)).sum(-2),
+        x.neg_(),
+        g.copy_(x - g.mean(-2, keepdim=True)),
+    ),
+    "all_rows": lambda x, g: (x.softmax(-1) * g).flatten(0, -2).sum(0),
+}
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=name_of)
+@pytest.mark.parametrize("name", ROWS_AND_COLUMNS)
+def test_sums_down_the_columns_of_reduced_rows(name, dtype, device):
+    ragged = [(3, 8), (1300, 64), (1, 7), (700, 3), (41, 769), (3, 37, 264), (5, 4097), (2, 16_384)]
+    for shapes in (ragged, [(20_011, 72)], [(2, 1100, 1001)], [(3, 20_000), (2000, 2)], [(0, 4), (5, 1), (9, 2, 3)]):
+        check(ROWS_AND_COLUMNS[name], matrices(dtype, device, shapes), matrices(dtype, device, shapes))
+    check(ROWS_AND_COLUMNS[name], *([scattered(shape, dtype, device) for shape in ragged] for _ in range(2)))
+
+
+def test_a_norm_s_backward_pass_reads_its_inputs_once(gpu):
+    x, weight = (make(shape, torch.bfloat16, gpu).requires_grad_() for shape in [(16_384, 1024), (1024,)])
+    y = ew.fuse(lambda x, weight: F.layer_norm(x, (1024,), weight, weight))(x, weight)
+    with torch.autograd.set_multithreading_enabled(False):
+        groups, _ = _binding.load().explain(lambda: torch.autograd.grad(y, (x, weight), x, allow_unused=True))
+    assert 3 * x.nbytes < sum(moved for *_, passes in groups for _, moved, *_ in passes) < 3.2 * x.nbytes
 
 
 def test_reducing_nothing_gives_the_identity(device):

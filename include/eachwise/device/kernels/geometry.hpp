@@ -33,7 +33,7 @@ struct divisor {
   }
 };
 
-/// The meaning of most fields depends on the kernel: see row_team.hpp and split_teams.hpp.
+/// The meaning of most fields depends on the kernel: see row_team.hpp, band_team.hpp and split_teams.hpp.
 struct geometry {
   divisor split;
   divisor across;
@@ -55,6 +55,12 @@ struct geometry {
   bool keeps_columns;
 
   [[nodiscard]] EACHWISE_FN i64 stride(int operand) const { return reinterpret_cast<const i64*>(this + 1)[operand]; }
+
+  /// Along the innermost axis, which must exist.
+  template <int Operands>
+  [[nodiscard]] EACHWISE_FN i64 stride_between_rows(int operand) const {
+    return stride(Operands + sizeof(divisor) / sizeof(i64) + operand);
+  }
 
   /// Adds the offsets of place number `index` among the axes from `first` up to `end`.
   template <int Operands>
@@ -92,6 +98,9 @@ EACHWISE_FN constexpr u32 most_team_threads(int vectors) { return vectors > 4 ? 
 
 /// The shared memory for a row that is too long for the registers.
 inline constexpr u32 stash_bytes = 192 << 10;
+
+/// Of band_team.hpp: a column's place among the sums in shared memory.
+EACHWISE_FN constexpr u32 padded_column(u32 column) { return column + column / 32; }
 
 /// Of block_team.hpp.
 inline constexpr int block_elements = 64;

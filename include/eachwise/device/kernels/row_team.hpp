@@ -68,9 +68,9 @@ struct row_team : team<Program> {
     if (!Program::reduces) before = (down_first ? major : minor) * (shape.rounds * Program::vectors * shape.team);
   }
 
-  /// Asks the cache for the thread's first vectors, which takes no register.
-  EACHWISE_DEVICE void announce() const {
-    if (is_active) announce(indices_below<(Program::operands < 32 ? Program::operands : 32)>{});
+  /// Asks the cache for the team's first round, of its own row or of a later one. Each thread asks for one line.
+  EACHWISE_DEVICE void announce(u64 rows_ahead = 0) const {
+    if (is_active) announce(rows_ahead, indices_below<(Program::operands < 32 ? Program::operands : 32)>{});
   }
 
   EACHWISE_DEVICE void run(Program& program) {
@@ -97,12 +97,16 @@ struct row_team : team<Program> {
 
  private:
   template <int... K>
-  EACHWISE_DEVICE void announce(indices<K...> /*k*/) const {
+  EACHWISE_DEVICE void announce(u64 rows_ahead, indices<K...> /*k*/) const {
+    const u64 left = shape.columns - before * base::lanes;
+    const u32 round = shape.team * Program::vectors * base::lanes;
     const auto of_operand = [&](int k, u64 row) {
-      auto column = static_cast<i64>(before + rank) * base::lanes;
-#pragma unroll 1
-      for (int v = 0; v < Program::vectors && column < shape.columns; ++v, column += shape.team * base::lanes)
-        prefetch_line(global_address(row + column * shape.stride(k)));
+      const auto bytes = static_cast<u32>(shape.stride(k));
+      const u32 last = (left < round ? static_cast<u32>(left) : round) * bytes - 1;
+      const u32 own = rank * line_bytes;
+      if (own >= last + line_bytes) return;
+      if (rows_ahead != 0) row += rows_ahead * shape.template stride_between_rows<Program::operands>(k);
+      prefetch_line(global_address(row + before * base::lanes * bytes + (own < last ? own : last)));
     };
     (((shape.streams >> K & 1) != 0 ? of_operand(K, this->template source<u64, K>() + this->offsets[K]) : void()), ...);
   }
