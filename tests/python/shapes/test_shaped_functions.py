@@ -93,7 +93,7 @@ ROWS_AND_COLUMNS = {
     "overwritten": lambda x, g: (
         (x * g.mean(-1, keepdim=True)).sum(-2),
         x.neg_(),
-        g.copy_(x - g.mean(-2, keepdim=True)),
+        g.sub_(g.mean(-2, keepdim=True)),
     ),
     "all_rows": lambda x, g: (x.softmax(-1) * g).flatten(0, -2).sum(0),
 }
