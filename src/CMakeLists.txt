@@ -27,7 +27,8 @@ function(add_vector_set name bytes)
   target_include_directories(eachwise_${name} PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
   target_compile_definitions(eachwise_${name} PRIVATE EACHWISE_VECTOR_BYTES=${bytes} EACHWISE_VECTOR_NAME="${name}"
                                                       EACHWISE_VECTOR_SET=vectors_of_${bytes})
-  target_compile_options(eachwise_${name} PRIVATE ${options})
+  # GCC would join two turns of a fold into one scalar loop.
+  target_compile_options(eachwise_${name} PRIVATE ${options} $<$<CXX_COMPILER_ID:GNU>:-fno-loop-unroll-and-jam>)
   target_link_libraries(eachwise_${name} PRIVATE eachwise::eachwise)
   target_link_libraries(eachwise_engine PRIVATE eachwise_${name})
 endfunction()

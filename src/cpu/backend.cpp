@@ -50,7 +50,9 @@ class on_cpu final : public backend {
  private:
   static bool pays_to_tabulate(const workload& load, const job& work) {
     const auto varies_by_item = [](const operand& each) { return !each.is_array() && each.stride != 0; };
-    return load.tabulable && load.costly && std::reduce(work.sizes.begin(), work.sizes.end()) >= 1 << 19 &&
+    // One division or square root takes less than a lookup.
+    const bool is_long = load.costly && load.instructions > costly_instructions + 2;
+    return load.tabulable && is_long && std::reduce(work.sizes.begin(), work.sizes.end()) >= 1 << 19 &&
            (work.sizes.size() == 1 || std::ranges::none_of(work.operands, varies_by_item));
   }
 

@@ -59,7 +59,7 @@ cpu_pass::cpu_pass(const graph& g, const pass& p, bool across_rows) : over_items
     outputs.push_back(end);
   }
   place_values();
-  spread_prefetches();
+  plan_reads();
 }
 
 u32 cpu_pass::add_step(const node& source, bool varies) {
@@ -110,11 +110,19 @@ void cpu_pass::place_values() {
   }
 }
 
-/// Memory would idle during the steps that only compute, so each step asks for a share of a later block.
-void cpu_pass::spread_prefetches() {
+void cpu_pass::plan_reads() {
+  const auto is_stored_by_step = [](const endpoint& output) {
+    return output.kind == port::array && output.has_own_step;
+  };
+  is_one_loop_ =
+      !over_items && std::ranges::count(inputs, port::index, &endpoint::kind) == 0 &&
+      (varying_steps_.empty() || (varying_steps_.size() == 1 && std::ranges::all_of(outputs, is_stored_by_step)));
+  const auto arrays = std::max<u32>(1, std::ranges::count(inputs, port::array, &endpoint::kind));
+  stretches_ = std::max<u32>(1, most_streams / arrays);
+
+  // Memory would idle during the steps that only compute, so each step asks for a share of a later block.
   constexpr u32 ahead = 2;  // blocks
   prefetches_.clear();
-  const auto arrays = std::max<u32>(1, std::ranges::count(inputs, port::array, &endpoint::kind));
   const u32 pieces = std::clamp<u32>(std::bit_floor(varying_steps_.size() / arrays), 1, blocks::size / cache_line);
   for (u32 piece = 0; piece < pieces; ++piece) {
     for (const endpoint& input : inputs) {
@@ -152,16 +160,17 @@ u8* cpu_pass::blocks::buffer_for(std::size_t input) { return blocks_[input] = al
 void cpu_pass::blocks::aim(const endpoint& output, u8* block) {
   if (!output.has_own_step) return;
   for (const endpoint& input : pass_.inputs) {
-    if (blocks_[input.value] == block && pass_.values_[input.value].last_use > output.value) block = nullptr;
+    const bool is_read_later = !pass_.is_one_loop_ && pass_.values_[input.value].last_use > output.value;
+    if (blocks_[input.value] == block && is_read_later) block = nullptr;
   }
   blocks_[output.value] = block != nullptr ? block : aligned_ + pass_.values_[output.value].offset;
 }
 
-inline void cpu_pass::blocks::take(const step& next, u64 count) {
-  if (next.joined != nullptr) return next.joined(blocks_.data(), divide_up(count, chunk));
+inline void cpu_pass::blocks::take(const step& next, u64 count, u64 leap) {
+  if (next.joined != nullptr) return next.joined(blocks_.data(), divide_up(count, chunk), leap);
   u8* result = blocks_[next.result];
   const auto [a, b, c] = next.source.args;
-  chunk_arguments args{{blocks_[a], blocks_[b], blocks_[c]}, next.argument_steps};
+  chunk_arguments args{{blocks_[a], blocks_[b], blocks_[c]}, next.argument_steps, leap};
   if (next.vector.run != nullptr)
     return next.vector.run(result, args, divide_up(count, chunk), next.vector.library_function);
   for (u64 done = 0; done < count; done += chunk, result += chunk * facts(next.source.type).bytes) {
@@ -171,6 +180,12 @@ inline void cpu_pass::blocks::take(const step& next, u64 count) {
 }
 
 void cpu_pass::blocks::compute(u64 count) {
+  if (count > size) {
+    const u64 chunks = count / chunk;
+    for (const step& only : pass_.varying_steps_)
+      take(only, count, chunks % pass_.stretches_ == 0 ? chunks / pass_.stretches_ : 1);
+    return;
+  }
   auto asked = pass_.prefetches_.begin();
   const auto ask = [&] {
     const u64 block = reinterpret_cast<u64>(blocks_[asked->input]);

@@ -50,17 +50,21 @@ class cpu_pass {
     /// says so.
     void aim(const endpoint& output, u8* block);
 
+    /// Of a pass that `is_one_loop`, any number of whole chunks that are in their places.
     void compute(u64 count);
     const u8* operator[](const endpoint& output) const { return blocks_[output.value]; }
 
    private:
-    void take(const step& next, u64 count);
+    void take(const step& next, u64 count, u64 leap = 1);
 
     const cpu_pass& pass_;
     std::vector<u8> memory_;
     u8* aligned_;
     std::vector<u8*> blocks_;
   };
+
+  /// Whether it goes from its inputs to its outputs without a value in between, and so needs no blocks.
+  [[nodiscard]] bool is_one_loop() const { return is_one_loop_; }
 
   const bool over_items;
   std::vector<endpoint> inputs;
@@ -81,7 +85,7 @@ class cpu_pass {
     u32 end = 0;
   };
 
-  using joined_loop = void (*)(u8* const* blocks, std::size_t chunks);
+  using joined_loop = void (*)(u8* const* blocks, std::size_t chunks, std::size_t leap);
 
   struct step {
     node source;  ///< with arguments that index `values_`
@@ -94,11 +98,13 @@ class cpu_pass {
 
   u32 add_step(const node& source, bool varies);
   void place_values();
-  void spread_prefetches();
+  void plan_reads();
   [[nodiscard]] std::string expression_for(const node& n) const;
   [[nodiscard]] std::string loop_source(std::span<const step> run, const std::string& name) const;
 
   u32 bytes_ = 0;
+  bool is_one_loop_ = false;
+  u32 stretches_ = 1;          // that a long loop is cut into
   std::vector<value> values_;  // the inputs', then the steps'
   std::vector<node> sources_;  // of the steps
   std::vector<step> uniform_steps_;

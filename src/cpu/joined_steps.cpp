@@ -55,9 +55,13 @@ std::string cpu_pass::loop_source(std::span<const step> run, const std::string& 
       stores += concat("    set_element(", block(each.result), ", i, ", name_of(each.result), ");\n");
   }
   return concat(R"(extern "C" [[gnu::flatten, gnu::visibility("default")]] void )", name,
-                "(u8* const* blocks, std::size_t chunks) {\n", before,
-                "  EACHWISE_INDEPENDENT\n  for (std::size_t i = 0; i < chunks * ", chunk, "; ++i) {\n", loads, body,
-                stores, "  }\n}\n\n");
+                "(u8* const* blocks, std::size_t chunks, std::size_t leap) {\n", before,
+                "  for (std::size_t done = 0, k = 0; done < chunks; ++done, k = next_chunk(k, leap, chunks))\n"
+                "  EACHWISE_INDEPENDENT\n  for (std::size_t j = 0; j < ",
+                chunk,
+                "; ++j) {\n"
+                "    const std::size_t i = k * ",
+                chunk, " + j;\n", loads, body, stores, "  }\n}\n\n");
 }
 
 std::vector<cpu_pass> cpu_pass::with_joined_steps(std::vector<cpu_pass> passes) {
@@ -65,9 +69,8 @@ std::vector<cpu_pass> cpu_pass::with_joined_steps(std::vector<cpu_pass> passes) 
   std::vector<std::pair<cpu_pass*, std::size_t>> loops;
   std::size_t budget = most_joined_steps;
   for (cpu_pass& p : passes) {
-    // The others call SLEEF, or have no vector form.
     const auto is_simple = [](const step& each) {
-      return each.vector.run != nullptr && each.vector.library_function == nullptr;
+      return each.vector.run != nullptr && !each.vector.is_transcendental;
     };
     std::vector<step> fewer;
     for (auto first = p.varying_steps_.begin(); first != p.varying_steps_.end();) {
@@ -90,7 +93,7 @@ std::vector<cpu_pass> cpu_pass::with_joined_steps(std::vector<cpu_pass> passes) 
   for (std::size_t k = 0; k < loops.size(); ++k) {
     loops[k].first->varying_steps_[loops[k].second].joined =
         reinterpret_cast<joined_loop>(dlsym(library, concat("loop", k).c_str()));
-    loops[k].first->spread_prefetches();
+    loops[k].first->plan_reads();
   }
   return passes;
 }

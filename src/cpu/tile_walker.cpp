@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "graph/element.hpp"
+#include "past_caches.hpp"
 #include "walkers.hpp"
 
 namespace eachwise::detail::engine {
@@ -10,8 +11,8 @@ namespace {
 
 class tile_walker {
  public:
-  tile_walker(const cpu_pass& p, const table_header& table, const u16* results)
-      : pass_(p), table_{table}, blocks_(p), results_(results) {}
+  tile_walker(const cpu_pass& p, const table_header& table, const u16* results, bool exceeds_caches = false)
+      : pass_(p), table_{table}, blocks_(p), results_(results), exceeds_caches_(exceeds_caches) {}
 
   std::vector<u16> tabulate() {
     std::vector<u16> all(1 << 16);
@@ -41,8 +42,10 @@ class tile_walker {
     const auto run_range = [&](u64 first, u64 end) {
       if (results_ != nullptr) return look_up(first, end);
       while (first < end) {
-        const u64 count =
-            end - first < chunk ? end - first : std::min(cpu_pass::blocks::size, (end - first) / chunk * chunk);
+        const u64 left = end - first;
+        const u64 unit = left >= most_streams * chunk ? most_streams * chunk : left >= chunk ? chunk : 1;
+        const u64 most = pass_.is_one_loop() && !skips_caches_ ? left : cpu_pass::blocks::size;
+        const u64 count = std::min(most, left / unit * unit);
         evaluate(first, count, partial);
         first += count;
       }
@@ -93,6 +96,17 @@ class tile_walker {
       has_changed = true;
     }
     if (has_changed) blocks_.settle();
+    skips_caches_ = exceeds_caches_ && has_new_output();
+  }
+
+  /// Whether the item's one output is an aligned array that it does not read.
+  [[nodiscard]] bool has_new_output() const {
+    if (pass_.outputs.size() != 1 || pass_.outputs[0].kind != port::array) return false;
+    const u8* const output = address(pass_.inputs.size());
+    const auto is_output = [&](const cpu_pass::endpoint& in) {
+      return in.kind == port::array && address(in.value) == output;
+    };
+    return reinterpret_cast<u64>(output) % 64 == 0 && std::ranges::none_of(pass_.inputs, is_output);
   }
 
   void look_up(u64 first, u64 end) const {
@@ -119,7 +133,8 @@ class tile_walker {
     const std::size_t inputs = pass_.inputs.size();
     const auto place = [&](std::size_t k) { return address(inputs + k) + first * facts(pass_.outputs[k].type).bytes; };
     for (std::size_t k = 0; k < pass_.outputs.size(); ++k) {
-      if (pass_.outputs[k].kind == port::array) blocks_.aim(pass_.outputs[k], is_whole ? place(k) : nullptr);
+      if (pass_.outputs[k].kind == port::array)
+        blocks_.aim(pass_.outputs[k], is_whole && !skips_caches_ ? place(k) : nullptr);
     }
     blocks_.compute(count);
     for (std::size_t k = 0; k < pass_.outputs.size(); ++k) {
@@ -128,6 +143,8 @@ class tile_walker {
         output.reducer->accumulate(source(inputs + k), partial, blocks_[output], count, output.fold);
       } else if (output.kind == port::flag) {
         raise_if_any(address(inputs + k), blocks_[output], count);
+      } else if (skips_caches_ && is_whole && first % chunk == 0) {
+        copy_past_caches(place(k), blocks_[output], count * facts(output.type).bytes);
       } else if (place(k) != blocks_[output]) {
         std::memmove(place(k), blocks_[output], count * facts(output.type).bytes);
       }
@@ -138,6 +155,8 @@ class tile_walker {
   table_reader<false> table_;
   cpu_pass::blocks blocks_;
   const u16* results_;
+  bool exceeds_caches_;
+  bool skips_caches_ = false;  // for this item
   u32 item_ = no_item;
 };
 
@@ -157,11 +176,12 @@ void walk_tiles(const cpu_pass& p, const launch& tiles, const u16* results, cont
     elements += shape.vectors() * tiles.tile.lane_elements + shape.loose();
   }
   share_out(where, p.over_items ? table.items : table.tiles, elements, [&](task_queue& queue) {
-    tile_walker mine(p, table, results);
+    tile_walker mine(p, table, results, exceeds_caches(elements * facts(p.outputs[0].type).bytes));
     for (i64 first = 0, end = 0; queue.take(first, end);) {
       for (auto i = static_cast<u32>(first); i < end; ++i)
         p.over_items ? mine.run_item(i) : mine.run_tile(i, tiles.tile);
     }
+    finish_copies_past_caches();
   });
 }
 

@@ -12,16 +12,21 @@ namespace eachwise::detail::engine {
 /// Vector loops take whole chunks of so many elements, so they have no remainder, and all sets add in the same order.
 inline constexpr std::size_t chunk = 64;
 
+/// See `next_chunk`.
+inline constexpr std::size_t most_streams = 4;
+
 /// An argument that is the same for all elements is one chunk, with a step of 0.
 struct chunk_arguments {
   std::array<const u8*, 3> at{};
   std::array<u32, 3> step{};  ///< in bytes, from one chunk to the next
+  std::size_t leap = 1;       ///< see `next_chunk`
 };
 
 struct vector_loop {
   /// The result may be in an argument's place.
   void (*run)(u8* out, const chunk_arguments& args, std::size_t chunks, void* library_function) = nullptr;
   void* library_function = nullptr;
+  bool is_transcendental = false;  ///< so its last bit may differ from the scalar loop's
 };
 
 struct vector_set {

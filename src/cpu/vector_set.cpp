@@ -1,12 +1,12 @@
 // The loops for vectors of EACHWISE_VECTOR_BYTES. The compiler makes them from the scalar definitions that the GPU
-// uses, and the C library's functions are SLEEF's.
+// uses, and the C library's functions are SLEEF's or those of float_functions.hpp.
 //
 // The instructions are enabled for each loop and not for the file, whose inline functions the linker shares.
 #include <algorithm>
 #include <cstring>
 #include <eachwise/device/operands/reducer.hpp>
 
-#include "graph/element.hpp"
+#include "float_functions.hpp"
 #include "vector_loops.hpp"
 
 #if EACHWISE_VECTOR_BYTES == 64
@@ -27,12 +27,14 @@ constexpr const char* compiler_options = vector_bytes == 64   ? "-mavx512bw -mav
 
 template <class Element>
 EACHWISE_LOOP void map_chunks(u8* out, const chunk_arguments& args, std::size_t chunks, void* /*library_function*/) {
-  auto [a, b, c] = args.at;
-  const auto [a_step, b_step, c_step] = args.step;
-  for (; chunks != 0; --chunks, a += a_step, b += b_step, c += c_step) {
+  const auto [at, step, leap] = args;
+  for (std::size_t done = 0, k = 0; done < chunks; ++done, k = next_chunk(k, leap, chunks)) {
+    const u8* const a = at[0] + k * step[0];
+    const u8* const b = at[1] + k * step[1];
+    const u8* const c = at[2] + k * step[2];
+    u8* const to = out + k * chunk * sizeof(Element::at(a, b, c, 0));
     EACHWISE_INDEPENDENT
-    for (std::size_t i = 0; i < chunk; ++i) set_element(out, i, Element::at(a, b, c, i));
-    out += chunk * sizeof(Element::at(a, b, c, 0));
+    for (std::size_t i = 0; i < chunk; ++i) set_element(to, i, Element::at(a, b, c, i));
   }
 }
 
@@ -55,51 +57,6 @@ template <class T>
 struct by_library<op::sigmoid, T> : by_library<op::exp, T> {
   EACHWISE_FN static T inner(T x) { return -libm::fabs(x); }
   EACHWISE_FN static T outer(T x, T small) { return sigmoid_op::from_exp(x, small); }
-};
-
-template <>
-struct by_library<op::gelu, float> : by_library<op::exp2, float> {
-  EACHWISE_FN static float inner(float x) { return gelu_op::exponent(x); }
-  EACHWISE_FN static float outer(float x, float power) { return gelu_op::from_power(x, power); }
-};
-
-// SLEEF's own forms of the next four take two to four times as long.
-
-template <op Code>
-  requires(Code == op::sinh || Code == op::cosh)
-struct by_library<Code, float> : by_library<op::exp, float> {
-  EACHWISE_FN static bool takes(float x) { return !(libm::fabs(x) > 88); }
-  EACHWISE_FN static float inner(float x) { return libm::fabs(x); }
-  EACHWISE_FN static float outer(float x, float power) {
-    if (Code == op::cosh) return 0.5F * power + 0.5F / power;
-    const float series =
-        x * x * polynomial(x * x, 1.0F / 39'916'800, 1.0F / 362'880, 1.0F / 5040, 1.0F / 120, 1.0F / 6);
-    return libm::copysign(libm::fabs(x) < 1 ? libm::fma(x, series, x) : 0.5F * power - 0.5F / power, x);
-  }
-};
-
-template <>
-struct by_library<op::log1p, float> : by_library<op::log, float> {
-  EACHWISE_FN static bool takes(float x) { return x != -1 && !(x >= 0x1p24F); }
-  EACHWISE_FN static float inner(float x) { return 1 + x; }
-  EACHWISE_FN static float outer(float x, float logarithm) {
-    const float rounded_away = x - (inner(x) - 1);
-    const float series = libm::fma(x * x, polynomial(x, -0.25F, 1.0F / 3, -0.5F), x);
-    return libm::fabs(x) < 0x1p-8F ? libm::copysign(series, x) : logarithm + rounded_away / inner(x);
-  }
-};
-
-template <>
-struct by_library<op::erfc, float> : by_library<op::exp, float> {
-  EACHWISE_FN static float size(float x) { return eachwise::minimum(libm::fabs(x), 10.3F); }
-  EACHWISE_FN static float inner(float x) { return -size(x) * size(x); }
-  EACHWISE_FN static float outer(float x, float power) {
-    const double a = size(x);
-    const double rounded_away = a * a + inner(x);
-    const double upper =
-        2 * gelu_op::scaled_tail(1 / (1 + a * (1.4142135623730951 * 0.28125))) * (1 - rounded_away) * power;
-    return static_cast<float>(x < 0 ? 2 - upper : upper);
-  }
 };
 
 template <class F, op Code, class T>
@@ -176,15 +133,30 @@ vector_loop by_size(dtype type) {
   }
 }
 
+#if defined(__aarch64__)
+using own_functions = float_functions<true>;
+#else
+using own_functions = float_functions<(vector_bytes > 16)>;
+#endif
+
+template <op Code>
+struct own_element {
+  EACHWISE_FN static float at(const void* a, const void* /*b*/, const void* /*c*/, std::size_t i) {
+    return own_functions::of<Code>(element_at<float>(a, i));
+  }
+};
+
 template <class F, op Code>
 vector_loop function_loop(dtype type) {
   return with_type(type, [type]<class T>(type_tag<T>) -> vector_loop {
     if constexpr (Code == op::where) {
       return by_size<selected_bits>(type);
+    } else if constexpr (own_functions::has(Code) && same<T, float>) {
+      return {&map_chunks<own_element<Code>>, nullptr, true};
     } else if constexpr (is_transcendental(Code) && real_float<T>) {
       using how = by_library<Code, T>;
       void* const found = sleef_function(how::name, type, vector_bytes, how::tenths_of_an_ulp);
-      return {found == nullptr ? nullptr : &library_chunks<F, Code, T>, found};
+      return {found == nullptr ? nullptr : &library_chunks<F, Code, T>, found, true};
     } else if constexpr (is_worth_a_loop<Code, T>()) {
       return {&map_chunks<function_element<F, Code, T>>};
     } else {
@@ -234,11 +206,21 @@ EACHWISE_LOOP void fold_chunks(void* result, const void* values, std::size_t cou
   };
   T totals[chunk];
   std::fill_n(totals, chunk, identity_of<T>(combine{}));
-  const auto* at = static_cast<const u8*>(values);
-  for (; count >= chunk; count -= chunk, at += chunk * sizeof(Stored)) {
-    for (std::size_t i = 0; i < chunk; ++i) totals[i] = combine{}(totals[i], term(element_at<Stored>(at, i)));
+  constexpr std::size_t run = 16;  // chunks, which are added up first so that errors grow slowly
+  const std::size_t chunks = count / chunk;
+  const std::size_t leap = chunks > run && chunks % most_streams == 0 ? chunks / most_streams : 1;
+  for (std::size_t done = 0, k = 0; done < chunks;) {
+    const std::size_t end = std::min(chunks, done + run);
+    T of_run[chunk];
+    for (std::size_t i = 0; i < chunk; ++i) of_run[i] = term(element_at<Stored>(values, k * chunk + i));
+    while (k = next_chunk(k, leap, chunks), ++done < end) {
+      for (std::size_t i = 0; i < chunk; ++i)
+        of_run[i] = combine{}(of_run[i], term(element_at<Stored>(values, k * chunk + i)));
+    }
+    for (std::size_t i = 0; i < chunk; ++i) totals[i] = combine{}(totals[i], of_run[i]);
   }
-  for (std::size_t i = 0; i < count; ++i) totals[i] = combine{}(totals[i], term(element_at<Stored>(at, i)));
+  for (std::size_t i = 0; i < count % chunk; ++i)
+    totals[i] = combine{}(totals[i], term(element_at<Stored>(values, chunks * chunk + i)));
   _Pragma("GCC unroll 8") for (std::size_t half = chunk / 2; half != 0; half /= 2) {
     _Pragma("GCC unroll 1") for (std::size_t i = 0; i < half; ++i) totals[i] = combine{}(totals[i], totals[i + half]);
   }

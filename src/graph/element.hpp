@@ -43,6 +43,12 @@ EACHWISE_FN void set_element(void* block, std::size_t i, const T& value) {
   }
 }
 
+/// A core reads memory fastest as about four streams, so a long loop over fewer arrays cuts its chunks into stretches
+/// of `leap`, which divides their number, and takes one of each in turn.
+EACHWISE_FN std::size_t next_chunk(std::size_t chunk, std::size_t leap, std::size_t chunks) {
+  return chunk + leap < chunks ? chunk + leap : chunk + leap + 1 - chunks;
+}
+
 template <class F, op Code, class T>
 struct function_element {
   static constexpr function_facts known = facts(Code);

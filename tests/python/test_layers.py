@@ -20,7 +20,7 @@ LAYERS = {
     "src/graph": STANDARD,
     "src": STANDARD,
     "src/gpu": rf"{STANDARD}|dlfcn\.h|unistd\.h",
-    "src/cpu": rf"{STANDARD}|dlfcn\.h",
+    "src/cpu": rf"{STANDARD}|dlfcn\.h|emmintrin\.h",
     "src/call": STANDARD,
     "src/torch": f"{STANDARD}|{TORCH}",
 }
