@@ -238,6 +238,7 @@ std::string nest_source(const graph& g, const pass_plan& plan, const nest_ports&
       load.updates_scales ? concat("  static constexpr int sources = ", load.element_bytes.size() + ports.values.size(),
                                    ", prelude_results = ", plan.passes[0].outputs.size(), ";\n")
                           : "";
+  members += concat("  static constexpr u32 team_threads = ", load.team_threads, ";\n");
   if (!load.column_sums.empty())
     members += concat("  using sums = indices<", listed(load.column_sums, std::identity{}), ">;\n");
   return concat(text, "struct ", identifier(label), " : row_program<", load.lane_elements, ", ", load.vectors, ", ",

@@ -21,8 +21,10 @@ bool band_planner::suit(std::span<const space> spaces, u32 slot, std::size_t sum
     const i64 rows = summed_rows(own, slot);
     // Each row of sums takes a block or more, which few short rows would leave idle.
     const bool fills_blocks = rows == own.rows() || (rows >= 16 && rows * own.row_length() >= 1 << 13);
-    const u64 shared_bytes = column_sum_bytes(sums, static_cast<u32>(own.row_length())) + static_shared_bytes;
-    return fills_blocks && shared_bytes <= static_cast<u64>(gpu.shared_bytes);
+    const u64 shared_bytes = sums * column_sum_bytes(own.row_length()) + static_shared_bytes;
+    const auto is_summed = [&](const axis& each) { return each.strides[slot] == 0; };
+    return fills_blocks && std::ranges::count_if(own.axes, is_summed) <= 1 && rows < 1 << 30 &&
+           shared_bytes <= static_cast<u64>(gpu.shared_bytes);
   });
 }
 
@@ -38,8 +40,8 @@ std::vector<i64> band_planner::deal(const graph& nest, std::span<space> spaces, 
     elements += items_of_form[form] * spaces[form].rows() * spaces[form].row_length();
   }
   const u32 threads = band_threads(widest);
-  // The kernel may have 64 registers for each thread, and the system keeps 1 KiB of shared memory for each block.
-  u32 resident = 1024 / threads;
+  // The registers suffice for so many threads, and the system keeps 1 KiB of shared memory for each block.
+  u32 resident = load.team_threads / threads;
   for (const teams::rows<axis>& each : rows)
     resident =
         std::clamp(gpu.shared_bytes / (each.in_bands_of(threads, gpu.shared_bytes).shared_bytes + 2048), 1U, resident);

@@ -122,13 +122,16 @@ nest_ports ports_of(const graph& g, const pass_plan& plan, std::size_t strided) 
   if (held_arrays.size() == 1 && load.column_sums.empty()) load.stashed_bytes = 4 * most_held;
   // Each reduction costs a thread about as much as two vectors do.
   load.vectors = most_held != 0 && most_held <= 4 && ports.reductions.size() >= 2 && load.column_sums.empty() ? 8 : 4;
-  while (load.vectors > 1 && (load.vectors * most_held > input_words || load.vectors * instructions > 400))
+  // A thread spends hundreds of instructions on a row beside its elements, so fewer threads hold more of those.
+  while (load.vectors > 1 && (load.vectors * most_held > 2 * input_words || load.vectors * instructions > 400))
     load.vectors /= 2;
+  const bool holds_much = load.vectors * most_held > input_words;
+  if (holds_much || load.vectors > 4 || (most_held > 4 && !load.column_sums.empty())) load.team_threads /= 2;
+  const u32 most_words = holds_much ? 2 * input_words : std::max(input_words, 6U * load.vectors);
   for (std::size_t index = 0; index < plan.passes.size(); ++index) {
     const u32 held = load.vectors * words_of(g, plan, index, load, true);
     int batch = load.vectors;
-    while (batch > 1 && held + batch * words_of(g, plan, index, load, false) > std::max(input_words, 6U * load.vectors))
-      batch /= 2;
+    while (batch > 1 && held + batch * words_of(g, plan, index, load, false) > most_words) batch /= 2;
     ports.batches.push_back(batch);
   }
   // Where nothing stays in registers, a loop over the batches does the same with less code.

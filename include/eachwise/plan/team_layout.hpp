@@ -21,6 +21,7 @@ struct team_workload {
   bool updates_scales = false;  ///< it reads and stores a cell of each row
   std::vector<std::pair<i64, i64>> block_strides;  ///< by operand, within and across the blocks of `block_team`
   std::vector<u32> column_sums;                    ///< the operands that take the partial sums of `band_team`
+  u32 team_threads = 1024;                         ///< as in `row_program`
 };
 
 /// A geometry with its strides, as a table holds them.
@@ -34,11 +35,13 @@ struct team_layout {
 /// Of a block's shared memory, what is left to the reductions of rows.
 inline constexpr u32 static_shared_bytes = 8 << 10;
 
-/// The shared memory for one team's sums down the columns.
-inline u64 column_sum_bytes(u64 sums, u32 columns) { return sums * padded_column(columns) * sizeof(float); }
+/// The shared memory for one team's sum down the columns.
+inline u64 column_sum_bytes(i64 columns) {
+  return round_up(padded_column(static_cast<u32>(columns), true), 4) * sizeof(float);
+}
 
 /// Small blocks wait less for each other's rows, and large ones leave fewer partial sums.
-inline u32 band_threads(u32 widest_team) { return widest_team * std::max(1U, 256 / widest_team); }
+inline u32 band_threads(u32 widest_team) { return widest_team * std::max(1U, 128 / widest_team); }
 
 namespace teams {
 
@@ -72,24 +75,39 @@ Axis take_columns(std::vector<Axis>& axes, const team_workload& load, bool of_ro
   return columns;
 }
 
+/// Whether every row of operand k starts where a vector may.
+template <class Axis>
+bool is_aligned(const std::vector<Axis>& axes, const team_workload& load, const std::vector<u64>& addresses,
+                std::size_t k) {
+  u64 bits = addresses[k];
+  for (const axis& each : axes) bits |= each.strides[k];
+  return bits % std::min<u64>(16, u64{load.element_bytes[k]} * load.lane_elements) == 0;
+}
+
+template <class Axis>
+bool is_plain(const Axis& columns, const std::vector<Axis>& axes, const team_workload& load,
+              const std::vector<u64>& addresses) {
+  for (std::size_t k = 0; k < addresses.size(); ++k) {
+    if (load.element_bytes[k] == 0 || columns.strides[k] == 0) continue;
+    if (columns.strides[k] != load.element_bytes[k] || !is_aligned(axes, load, addresses, k)) return false;
+  }
+  return columns.size % load.lane_elements == 0;
+}
+
 /// An item's rows, before the size of the block is known.
 template <class Axis>
 class rows {
  public:
   /// `addresses` has one for each operand; only their places within 16 bytes count.
-  rows(const basic_space<Axis>& item, const team_workload& load, std::vector<u64> addresses)
+  rows(const basic_space<Axis>& item, const team_workload& load, const std::vector<u64>& addresses)
       : load_(load), axes_(item.axes), columns_(take_columns(axes_, load, load.reduces)), bands_(item.bands) {
-    if (bands_ != 0) sort_axes(axes_, [&](const axis& each) { return !is_summed(each); });
-    shape_.is_plain = columns_.size % load.lane_elements == 0;
+    shape_.is_plain = is_plain(columns_, axes_, load, addresses);
     for (std::size_t k = 0; k < addresses.size(); ++k) {
-      for (const axis& each : axes_) addresses[k] |= each.strides[k];
       const bool is_own = axes_.empty() || axes_[0].strides[k] != 0;
       if (k < 32 && is_own && is_contiguous(k)) shape_.streams |= load.inputs & 1U << k;
-      const bool repeats = columns_.strides[k] == 0;
-      if (load.element_bytes[k] != 0 && !repeats) shape_.is_plain &= is_contiguous(k) && is_aligned(k, addresses[k]);
     }
     shape_.peels = load.element_bytes[load.anchor] != 0 && is_contiguous(load.anchor) &&
-                   columns_.size >= 2 * load.lane_elements && !is_aligned(load.anchor, addresses[load.anchor]);
+                   columns_.size >= 2 * load.lane_elements && !is_aligned(axes_, load, addresses, load.anchor);
     vectors_ = std::max<u64>(1, columns_.size / load.lane_elements);
     load.reduces ? fit_whole_rows() : fit_chunks();
   }
@@ -115,23 +133,25 @@ class rows {
   /// For a program with sums down the columns.
   [[nodiscard]] team_layout in_bands_of(u32 threads, u32 shared_bytes) const {
     geometry shape = shape_;
-    u64 places = shape.rows = 1;
-    for (const axis& each : axes_) (is_summed(each) ? shape.rows : places) *= each.size;
+    std::vector<Axis> axes = axes_;
+    const auto is_kept = [&](const axis& each) { return each.strides[load_.column_sums[0]] != 0; };
+    if (std::ranges::all_of(axes, is_kept)) axes.push_back({1, false, std::vector<i64>(columns_.strides.size())});
+    sort_axes(axes, is_kept);
+    u64 places = 1;
+    for (const axis& each : axes) places *= is_kept(each) ? each.size : 1;
+    shape.rows = axes[0].size;
     shape.split = divisor::of(bands_);
     shape.results = places * columns_.size;
-    const u64 bytes = column_sum_bytes(load_.column_sums.size(), static_cast<u32>(columns_.size));
+    shape.sums_pitch = static_cast<u32>(column_sum_bytes(columns_.size) / sizeof(float));
+    const u64 bytes = load_.column_sums.size() * column_sum_bytes(columns_.size);
     const u64 teams = std::min<u64>({threads / shape.team, (shared_bytes - static_shared_bytes) / bytes, shape.rows});
-    team_layout made = packed(shape, static_cast<u32>(teams * shape.team), columns_, axes_, places * bands_);
+    team_layout made = packed(shape, static_cast<u32>(teams * shape.team), columns_, axes, places * bands_);
     made.shared_bytes = static_cast<u32>(teams * bytes);
     return made;
   }
 
  private:
-  [[nodiscard]] bool is_summed(const axis& each) const { return each.strides[load_.column_sums[0]] == 0; }
   [[nodiscard]] bool is_contiguous(std::size_t k) const { return columns_.strides[k] == load_.element_bytes[k]; }
-  [[nodiscard]] bool is_aligned(std::size_t k, u64 address) const {
-    return address % std::min<u64>(16, u64{load_.element_bytes[k]} * load_.lane_elements) == 0;
-  }
 
   /// The threads that it takes to be quick about the single elements.
   [[nodiscard]] u64 for_edges() const { return columns_.size % load_.lane_elements != 0 && vectors_ > 1 ? 4 : 1; }
@@ -141,7 +161,7 @@ class rows {
     // A short row's team would read too little of a cache line at once.
     const u64 a_thread = vectors_ <= 32 ? std::min(load_.vectors, 4) : load_.vectors;
     const u64 wanted = std::max<u64>(for_edges(), divide_up(vectors_, a_thread));
-    shape_.rounds = static_cast<u32>(divide_up(wanted, most_team_threads(load_.vectors)));
+    shape_.rounds = static_cast<u32>(divide_up(wanted, load_.team_threads));
     const u64 threads = divide_up(wanted, shape_.rounds);
     shape_.team = static_cast<u32>(threads <= 32 ? std::bit_ceil(threads) : round_up(threads, 32));
   }
@@ -173,7 +193,7 @@ class rows {
 /// The two steps of a split reduction. Each thread of the first takes about `vectors_a_thread`.
 template <class Axis>
 std::pair<late<team_layout, Axis>, team_layout> split(const basic_space<Axis>& item, const team_workload& load,
-                                                      u64 vectors_a_thread) {
+                                                      const std::vector<u64>& addresses, u64 vectors_a_thread) {
   std::vector<Axis> axes = item.axes;
   const Axis columns = take_columns(axes, load, false);
   sort_axes(axes, [](const axis& each) { return !each.is_reduced; });
@@ -190,15 +210,22 @@ std::pair<late<team_layout, Axis>, team_layout> split(const basic_space<Axis>& i
   shape.results = item.rows();
   shape.rows = shape.split.value;
   for (auto each = axes.begin(); each != kept; ++each) shape.rows *= each->size;
+  shape.is_plain =
+      shape.reduced_axes <= 1 && shape.rows < 1 << 30 && vectors < 1 << 30 && is_plain(columns, axes, load, addresses);
   const u64 turns = divide_up(shape.rows, split_threads / shape.team);
   const u64 chunks = std::max<u64>(1, divide_up(turns, vectors_a_thread));
   shape.chunks = divisor::of(chunks);
   shape.rounds = static_cast<u32>(divide_up(divide_up(turns, chunks), load.vectors));
   const u64 places = shape.keeps_columns ? shape.results / std::max<i64>(1, columns.size) : shape.results;
+  // The kernel's plain loop steps along exactly one.
+  if (shape.reduced_axes == 0) {
+    axes.insert(axes.begin(), {1, true, std::vector<i64>(columns.strides.size())});
+    shape.reduced_axes = 1;
+  }
   team_layout first = packed(shape, split_threads, columns, axes, places * chunks * shape.across.value);
   first.partials = chunks * shape.results;
 
-  axes.erase(axes.begin(), kept);
+  axes.erase(axes.begin(), axes.begin() + shape.reduced_axes);
   if (shape.keeps_columns) axes.insert(axes.begin(), columns);
   geometry last{};
   last.rows = shape.results;

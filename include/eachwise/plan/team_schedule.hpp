@@ -42,7 +42,7 @@ class basic_team_schedule {
 
     // By space, and by where the operands lie in a vector.
     std::map<std::pair<u32, std::vector<u64>>, rows_type> in_teams;
-    std::map<u32, std::pair<layout_type, layout_type>> in_chunks;
+    std::map<std::pair<u32, std::vector<u64>>, std::pair<layout_type, layout_type>> in_chunks;
     std::vector<std::pair<u32, const rows_type*>> team_items;
     std::array<std::vector<placed>, std::size(team_names)> by_kernel;
     std::map<std::pair<u32, std::vector<u64>>, std::optional<layout_type>> of_blocks;
@@ -53,16 +53,16 @@ class basic_team_schedule {
       const u32 which = items.space_of[item];
       const Space& own = items.spaces[which];
       if (own.rows() == 0) continue;
+      for (std::size_t k = 0; k < addresses.size(); ++k)
+        addresses[k] = load.element_bytes[k] == 0 ? 0 : items.work.operands[k].address(item) % 16;
       // Items go the same way if they can, to save a launch. But a split takes a block for each row.
       if (is_split(own) || (any_is_split && own.rows() < 1024)) {
-        auto found = in_chunks.find(which);
-        if (found == in_chunks.end()) found = in_chunks.emplace(which, teams::split(own, load, vectors_a_thread)).first;
+        const auto [found, is_new] = in_chunks.try_emplace({which, addresses});
+        if (is_new) found->second = teams::split(own, load, addresses, vectors_a_thread);
         by_kernel[1].push_back({item, &found->second.first, partials_});
         by_kernel[2].push_back({item, &found->second.second, partials_});
         partials_ += found->second.first.partials;
       } else {
-        for (std::size_t k = 0; k < addresses.size(); ++k)
-          addresses[k] = load.element_bytes[k] == 0 ? 0 : items.work.operands[k].address(item) % 16;
         if (load.updates_scales && own.bands == 0) {
           const auto [found, is_new] = of_blocks.try_emplace({which, addresses});
           if (is_new) found->second = teams::in_blocks(own, load, addresses, block_rounds);

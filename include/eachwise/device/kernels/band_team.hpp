@@ -2,7 +2,7 @@
 // weight. A block's teams take the rows of a "band" in turns, and add to sums in shared memory. The block then stores
 // one row of partial sums, and a later nest adds up those of all bands. So the inputs are read once and not twice.
 //
-// Of the geometry: the summed axes come first, and have `rows` places. `split` parts a tile into its band and its place
+// Of the geometry: the summed axis comes first, and has `rows` places. `split` parts a tile into its band and its place
 // in the other axes. The bands' partial sums lie `results` apart.
 #pragma once
 
@@ -10,10 +10,10 @@
 
 namespace eachwise::detail {
 
-/// One team's part of sum number `sum`. A word of padding after every 32 keeps a warp's vectors in different banks.
+/// One team's part of sum number `sum`.
 EACHWISE_DEVICE float* sums_of(const geometry& shape, u32 sum, u32 position) {
-  extern __shared__ float column_sums[];
-  return column_sums + (sum * shape.teams + position) * padded_column(static_cast<u32>(shape.columns));
+  extern __shared__ aligned_words<4> column_sums[];
+  return reinterpret_cast<float*>(column_sums) + (sum * shape.teams + position) * shape.sums_pitch;
 }
 
 struct column_sum {
@@ -21,15 +21,25 @@ struct column_sum {
   float* sums;
   u32 first;  ///< the thread's first column
 
+  template <int N, class Results>
+  EACHWISE_DEVICE void put(const stretch<N>& at, int v, const Results& results) {
+    struct alignas(N < 4 ? 4 * N : 16) vector {
+      float lane[N];
+    };
+    auto& place = *reinterpret_cast<vector*>(sums + padded_column(first + static_cast<u32>(at.column(v)), true));
+    const auto values = results.template as<float>();
+    vector totals = place;
+    EACHWISE_UNROLL
+    for (int j = 0; j < N; ++j) totals.lane[j] += values.get(j);
+    place = totals;
+  }
+
   template <class Place, class Results>
   EACHWISE_DEVICE void put(const Place& at, int v, const Results& results) {
     const auto values = results.template as<float>();
     const u32 column = first + static_cast<u32>(at.column(v));
-    // A plain row's vector has no padding within it.
-    constexpr bool is_aligned = same<Place, stretch<Place::lanes>>;
     EACHWISE_UNROLL
-    for (int j = 0; j < Place::lanes; ++j)
-      (is_aligned ? sums + padded_column(column) + j : sums + padded_column(column + j))[0] += values.get(j);
+    for (int j = 0; j < Place::lanes; ++j) sums[padded_column(column + j, false)] += values.get(j);
   }
 };
 
@@ -43,29 +53,37 @@ struct band_team : row_team<Program> {
   using base = row_team<Program>;
   using base::position, base::shape;
 
-  u64 place;
   u64 band;
 
-  EACHWISE_DEVICE band_team(const table_header& header, u32 tile) : base(header, tile), place(this->at.tile) {
+  EACHWISE_DEVICE band_team(const table_header& header, u32 tile) : base(header, tile) {
+    u64 place = this->at.tile;
     band = shape.split.take(place);
-    go_to(band * shape.teams + position);
+    const u64 row = band * shape.teams + position;
+    this->is_active = position < shape.teams && row < shape.rows;
+    EACHWISE_UNROLL
+    for (int k = 0; k < Program::operands; ++k)
+      this->offsets[k] = row * shape.template stride_between_rows<Program::operands>(k);
+    shape.add_offsets(this->offsets, place, 1, shape.axes);
   }
 
   EACHWISE_DEVICE void run(Program& program) {
-    float* const all = sums_of(shape, 0, 0);
-    for (float* each = all + threadIdx.x; each < sums_of(shape, count(typename Program::sums{}), 0); each += blockDim.x)
-      *each = 0;
-    const u64 step = shape.split.value * shape.teams;
+    const u32 words = count(typename Program::sums{}) * shape.teams * shape.sums_pitch;
 #pragma unroll 1
-    for (u64 first = band * shape.teams; first < shape.rows; first += step) {
-      go_to(first + position);
-      if (first + position + step < shape.rows) this->announce(step);
-      // The last turn is done with the sums, whose columns may now be other threads', and with its reductions' memory.
-      __syncthreads();
+    for (u32 word = threadIdx.x; word < words; word += blockDim.x) sums_of(shape, 0, 0)[word] = 0;
+    __syncthreads();
+    const auto step = static_cast<u32>(shape.split.value) * shape.teams;
+#pragma unroll 1
+    for (auto left = static_cast<int>(shape.rows - band * shape.teams); left > 0; left -= step) {
+      this->is_active = position < shape.teams && static_cast<int>(position) < left;
+      if (static_cast<int>(position + step) < left) this->template announce<true>(step);
       base::run(program);
+      // The next turn writes the reductions' shared memory again, and unless it is plain, other threads' columns.
+      if (shape.team > 32 || !shape.is_plain) __syncthreads();
+      EACHWISE_UNROLL
+      for (int k = 0; k < Program::operands; ++k)
+        this->offsets[k] += step * shape.template stride_between_rows<Program::operands>(k);
     }
     __syncthreads();
-    go_to(0);
     store_sums(typename Program::sums{});
   }
 
@@ -73,13 +91,6 @@ struct band_team : row_team<Program> {
   template <int... K>
   EACHWISE_DEVICE static constexpr u32 count(indices<K...> /*k*/) {
     return sizeof...(K);
-  }
-
-  EACHWISE_DEVICE void go_to(u64 row) {
-    this->is_active = position < shape.teams && row < shape.rows;
-    EACHWISE_UNROLL
-    for (i64& each : this->offsets) each = 0;
-    shape.add_offsets(this->offsets, place * shape.rows + row, 0, shape.axes);
   }
 
   template <int... K>
@@ -92,7 +103,9 @@ struct band_team : row_team<Program> {
 #pragma unroll 1
     for (u32 column = threadIdx.x; column < shape.columns; column += blockDim.x) {
       float total = 0;
-      for (u32 team = 0; team < shape.teams; ++team) total += sums_of(shape, sum, team)[padded_column(column)];
+#pragma unroll 1
+      for (u32 team = 0; team < shape.teams; ++team)
+        total += sums_of(shape, sum, team)[padded_column(column, shape.is_plain)];
       write_as(global_address(row + band * shape.results * sizeof(float) + column * stride), total);
     }
   }

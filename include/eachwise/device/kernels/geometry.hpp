@@ -24,11 +24,13 @@ struct divisor {
     return {value == 0 ? 1 : value, static_cast<u32>((((u64{1} << shift) - small) << 32) / small + 1), shift};
   }
 
+  /// Of a number below 2^31.
+  EACHWISE_FN u32 quotient(u32 n) const { return (static_cast<u32>(u64{n} * magic >> 32) + n) >> shift; }
+
   /// Divides n, and gives the remainder.
   EACHWISE_FN u64 take(u64& n) const {
-    const auto low = static_cast<u32>(n);
     const u64 whole = n;
-    n = n >> 31 == 0 ? (static_cast<u32>(u64{low} * magic >> 32) + low) >> shift : n / value;
+    n = n >> 31 == 0 ? quotient(static_cast<u32>(n)) : n / value;
     return whole - n * value;
   }
 };
@@ -46,6 +48,7 @@ struct geometry {
   u32 team;           ///< the threads that lie side by side
   u32 team_magic;     ///< a thread's team is its index times this, over 2^20
   u32 teams;          ///< in a block
+  u32 sums_pitch;     ///< in floats, from one team's sums in shared memory to the next
   u8 stashed_rounds;  ///< the first so many wait in shared memory for later passes
   u8 axes;
   u8 reduced_axes;  ///< the first so many
@@ -93,14 +96,12 @@ struct geometry_link {
 /// The block of the kernels that split a reduction.
 inline constexpr u32 split_threads = 256;
 
-/// Of a team whose threads hold so many vectors each. With fewer threads, each has more registers.
-EACHWISE_FN constexpr u32 most_team_threads(int vectors) { return vectors > 4 ? 512 : 1024; }
-
 /// The shared memory for a row that is too long for the registers.
 inline constexpr u32 stash_bytes = 192 << 10;
 
-/// Of band_team.hpp: a column's place among the sums in shared memory.
-EACHWISE_FN constexpr u32 padded_column(u32 column) { return column + column / 32; }
+/// Of band_team.hpp: a column's place among the sums in shared memory. The padding keeps a warp's accesses in different
+/// banks, which in a plain row take four columns at once.
+EACHWISE_FN constexpr u32 padded_column(u32 column, bool is_plain) { return column + column / 32 * (is_plain ? 4 : 1); }
 
 /// Of block_team.hpp.
 inline constexpr int block_elements = 64;

@@ -25,9 +25,11 @@ struct team_reduction {
 
   /// Every thread of the block calls this, and gets its team's result.
   EACHWISE_DEVICE auto total() {
-    EACHWISE_UNROLL
-    for (u32 distance = 1; distance < 32; distance *= 2) {
-      if (distance < threads) own = combine(reducer, own, from_lane(own, distance));
+    if (threads >= 32) {
+      own = reduce_warp(reducer, own);
+    } else {
+#pragma unroll 1
+      for (u32 distance = 1; distance < threads; distance *= 2) own = combine(reducer, own, from_lane(own, distance));
     }
     if (threads > 32) {
       __shared__ registers<state, 1> of_warp[32];
@@ -50,7 +52,7 @@ template <class Program>
 struct row_team : team<Program> {
   using base = team<Program>;
   using base::is_active, base::shape;
-  static constexpr u32 most_threads = Program::reduces ? most_team_threads(Program::vectors) : split_threads;
+  static constexpr u32 most_threads = Program::reduces ? Program::team_threads : split_threads;
 
   u32 position;  ///< of the team in its block
   int rank;
@@ -69,8 +71,9 @@ struct row_team : team<Program> {
   }
 
   /// Asks the cache for the team's first round, of its own row or of a later one. Each thread asks for one line.
-  EACHWISE_DEVICE void announce(u64 rows_ahead = 0) const {
-    if (is_active) announce(rows_ahead, indices_below<(Program::operands < 32 ? Program::operands : 32)>{});
+  template <bool IsAhead = false>
+  EACHWISE_DEVICE void announce(u32 rows_ahead = 0) const {
+    if (is_active) announce<IsAhead>(rows_ahead, indices_below<(Program::operands < 32 ? Program::operands : 32)>{});
   }
 
   EACHWISE_DEVICE void run(Program& program) {
@@ -96,17 +99,16 @@ struct row_team : team<Program> {
   }
 
  private:
-  template <int... K>
-  EACHWISE_DEVICE void announce(u64 rows_ahead, indices<K...> /*k*/) const {
+  template <bool IsAhead, int... K>
+  EACHWISE_DEVICE void announce(u32 rows_ahead, indices<K...> /*k*/) const {
     const u64 left = shape.columns - before * base::lanes;
     const u32 round = shape.team * Program::vectors * base::lanes;
+    const u32 columns = left < round ? static_cast<u32>(left) : round;
     const auto of_operand = [&](int k, u64 row) {
       const auto bytes = static_cast<u32>(shape.stride(k));
-      const u32 last = (left < round ? static_cast<u32>(left) : round) * bytes - 1;
-      const u32 own = rank * line_bytes;
-      if (own >= last + line_bytes) return;
-      if (rows_ahead != 0) row += rows_ahead * shape.template stride_between_rows<Program::operands>(k);
-      prefetch_line(global_address(row + before * base::lanes * bytes + (own < last ? own : last)));
+      if (IsAhead) row += rows_ahead * shape.template stride_between_rows<Program::operands>(k);
+      if (rank * line_bytes < columns * bytes)
+        prefetch_line(global_address(row + before * base::lanes * bytes + rank * line_bytes));
     };
     (((shape.streams >> K & 1) != 0 ? of_operand(K, this->template source<u64, K>() + this->offsets[K]) : void()), ...);
   }

@@ -114,27 +114,65 @@ struct chunk_team : team<Program> {
   template <int Batch, class F, class Inputs, class Some, class Others, class More, class... Out>
   EACHWISE_DEVICE void sweep(F f, const Inputs& inputs, const Some& /*kept*/, const Others& /*fresh*/,
                              const More& /*passing*/, Out&... out) {
+    constexpr indices_below<sizeof...(Out)> outputs;
+    if (shape.is_plain) {
 #pragma unroll 1
-    for (u32 done = 0; done < shape.rounds * vectors; done += Batch) {
-      far_vector<lanes, Program::operands> places[Batch]{};
-      EACHWISE_UNROLL
-      for (int v = 0; v < Batch; ++v) {
-        u64 turn = first_turn + u64{done + v} * shape.teams;
-        const bool is_there = turn < shape.rows;
-        places[v].index = first_vector + (shape.keeps_columns ? 0 : shape.split.take(turn) * shape.team);
-        const i64 left = is_there ? shape.columns - places[v].index * lanes : 0;
-        places[v].elements = left < lanes ? static_cast<int>(left) : lanes;
-        places[v].is_inside = left >= 2 * lanes && places[v].index != 0;
-        shape.add_offsets(places[v].offsets, turn, 0, shape.reduced_axes);
-        start_loads<1>(inputs, places[v], v);
+      for (u32 done = 0; done < shape.rounds * vectors; done += Batch) {
+        plain_vector places[Batch];
+        EACHWISE_UNROLL
+        for (int v = 0; v < Batch; ++v) start_loads<1>(inputs, places[v] = plain_place(done + v), v);
+        EACHWISE_UNROLL
+        for (int v = 0; v < Batch; ++v) {
+          if (!places[v].is_there) continue;
+          finish_loads<1>(inputs, places[v], v);
+          run_vector(f, places[v], v, inputs, outputs, out...);
+        }
       }
-      EACHWISE_UNROLL
-      for (int v = 0; v < Batch; ++v) {
-        if (places[v].elements <= 0) continue;
-        finish_loads<1>(inputs, places[v], v);
-        run_vector(f, places[v], v, inputs, indices_below<sizeof...(Out)>{}, out...);
-      }
+      return;
     }
+#pragma unroll 1
+    for (u32 done = 0; done < shape.rounds * vectors; ++done) {
+      const auto place = any_place(done);
+      if (place.elements <= 0) continue;
+      start_loads<1>(inputs, place, 0);
+      finish_loads<1>(inputs, place, 0);
+      run_vector(f, place, 0, inputs, outputs, out...);
+    }
+  }
+
+ private:
+  /// A vector of a plain item, which has one reduced axis beside its columns.
+  struct plain_vector {
+    static constexpr int lanes = base::lanes;
+    static constexpr bool is_plain = true;
+    const geometry* shape;
+    u32 row;
+    u32 index;
+    bool is_there;
+
+    EACHWISE_DEVICE static int count(int /*v*/) { return lanes; }
+    EACHWISE_DEVICE i64 column(int /*v*/) const { return i64{index} * lanes; }
+    EACHWISE_DEVICE i64 offset(int k) const { return row * shape->stride_between_rows<Program::operands>(k); }
+  };
+
+  EACHWISE_DEVICE plain_vector plain_place(u32 done) const {
+    const u32 turn = static_cast<u32>(first_turn) + done * shape.teams;
+    const u32 row = shape.split.quotient(turn);
+    const u32 index = static_cast<u32>(first_vector) + (turn - row * static_cast<u32>(shape.split.value)) * shape.team;
+    return {&shape, row, index,
+            turn < static_cast<u32>(shape.rows) && index < static_cast<u32>(static_cast<u64>(shape.columns) / lanes)};
+  }
+
+  EACHWISE_DEVICE far_vector<lanes, Program::operands> any_place(u32 done) const {
+    far_vector<lanes, Program::operands> place{};
+    u64 turn = first_turn + u64{done} * shape.teams;
+    const bool is_there = turn < shape.rows;
+    place.index = first_vector + (shape.keeps_columns ? 0 : shape.split.take(turn) * shape.team);
+    const i64 left = is_there ? shape.columns - place.index * lanes : 0;
+    place.elements = left < lanes ? static_cast<int>(left) : lanes;
+    place.is_inside = left >= 2 * lanes && place.index != 0;
+    shape.add_offsets(place.offsets, turn, 0, shape.reduced_axes);
+    return place;
   }
 };
 

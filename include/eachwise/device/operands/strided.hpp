@@ -13,6 +13,7 @@ namespace eachwise::detail {
 template <int N>
 struct stretch {
   static constexpr int lanes = N;
+  static constexpr bool is_plain = true;
   int start;  ///< in vectors
   int step;
   int end;  ///< of the row
@@ -22,6 +23,9 @@ struct stretch {
   EACHWISE_DEVICE i64 column(int v) const { return i64{start + v * step} * N; }
   EACHWISE_DEVICE i64 offset(int /*operand*/) const { return 0; }
 };
+
+template <class Place>
+concept plain_place = Place::is_plain;
 
 /// A whole vector of the thread's own row, with any strides.
 template <int N>
@@ -121,9 +125,8 @@ struct strided {
   /// Whether a vector takes aligned accesses.
   template <class Place>
   EACHWISE_DEVICE bool is_direct(const Place& at, int v) const {
-    return stride == sizeof(T) && (first + at.offset(K)) % width == 0 && at.count(v) == N;
+    return plain_place<Place> || (stride == sizeof(T) && (first + at.offset(K)) % width == 0 && at.count(v) == N);
   }
-  EACHWISE_DEVICE bool is_direct(const stretch<N>& /*at*/, int /*v*/) const { return true; }
   template <class Place>
   EACHWISE_DEVICE u64 address(const Place& at, int v, i64 step) const {
     return first + at.offset(K) + at.column(v) * step;
@@ -151,12 +154,19 @@ struct strided_in : strided<T, N, K> {
 
   template <int Count, class Place>
   EACHWISE_DEVICE void start_loads(const Place& at, int v) {
-    held[v] = this->is_direct(at, v) ? load(at, v) : registers<T, N>{};
+    if constexpr (plain_place<Place>) {
+      held[v] = at.is_there && this->stride != 0 ? load(at, v) : registers<T, N>{};
+    } else {
+      held[v] = this->is_direct(at, v) ? load(at, v) : registers<T, N>{};
+    }
   }
   template <int Count, class Place>
   EACHWISE_DEVICE void finish_loads(const Place& at, int v) {
-    if (!this->is_direct(at, v))
+    if constexpr (plain_place<Place>) {
+      if (this->stride == 0) held[v] = repeat<T, N>(this->address(at, v, 0));
+    } else if (!this->is_direct(at, v)) {
       held[v] = gather<T, N>(this->address(at, v, this->stride), this->stride, at.count(v), at.is_inside);
+    }
   }
 
   EACHWISE_DEVICE void announce(const near_vector<N>& at, u32 streams) const {
