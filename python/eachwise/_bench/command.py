@@ -126,7 +126,7 @@ def run(options: argparse.Namespace) -> int:
     )
     if options.suite == "startup":
         seconds = startup.measure(device.type)
-        table = "\n".join([f"On {where}:", *(f"{step:26}{value:8.3f} s" for step, value in seconds.items())])
+        table = "\n".join([f"On {where}:", *(f"{step:44}{value:8.3f} s" for step, value in seconds.items())])
         print(json.dumps({"device": where, "seconds": seconds}) if options.json else table)
         return 0
 

@@ -11,7 +11,9 @@ from collections.abc import Callable
 
 import torch
 
-from .. import _binding, foreach, fuse
+from .. import _binding, foreach, fuse, fuse_step
+from . import shape_cases
+from .workloads import WORKLOADS
 
 
 def _print_seconds(device: str) -> None:
@@ -21,6 +23,19 @@ def _print_seconds(device: str) -> None:
     def sums(x: torch.Tensor) -> torch.Tensor:
         return functools.reduce(torch.add, [(x + shift).sum() for shift in range(100)])
 
+    def shaped(name: str, has_backward: bool) -> Callable[[], object]:
+        plain, item_of = shape_cases.DIFFERENTIABLE[name]
+        dtype = torch.float16 if has_backward else torch.bfloat16  # so that no kernel is known from another row
+        item = [each.requires_grad_(has_backward) for each in item_of(torch.ones(64, 4096, device=device, dtype=dtype))]
+        cotangent = torch.ones_like(item[0])
+        return lambda: fuse(plain)(*item).backward(cotangent) if has_backward else fuse(plain)(*item)
+
+    def five_steps() -> object:
+        return [fuse_step(optimizer).step() for _ in range(5)]
+
+    parameters = [torch.ones(shape, device=device, requires_grad=True) for shape in WORKLOADS["resnet50"]]
+    torch.autograd.backward(parameters, [torch.ones_like(each) for each in parameters])
+    optimizer = torch.optim.AdamW(parameters)
     xs = [torch.ones(1000, device=device, dtype=torch.bfloat16) for _ in range(200)]
     floats = [x.float() for x in xs]
     steps: dict[str, Callable[[], object]] = {
@@ -32,6 +47,9 @@ def _print_seconds(device: str) -> None:
         "100 sums": lambda: fuse(sums)(floats),
         "2,000 additions": lambda: repeated(2000, lambda y: y + 0.5),
     }
+    steps["five steps of an unchanged AdamW"] = five_steps
+    for name in ("bias_gelu", "rms_norm", "modulated_layer_norm", "softmax"):
+        steps |= {f"`{name}`": shaped(name, False), f"`{name}`, with its backward": shaped(name, True)}
     seconds = {}
     for name, step in list(steps.items())[: None if device == "cuda" else 1]:
         start = time.perf_counter()
