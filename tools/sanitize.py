@@ -67,9 +67,9 @@ def passes(name: str, arguments: list[str]) -> bool:
     # Only Python gets them, and not the compilers that it starts.
     code = "import os, sys, pytest; del os.environ['LD_PRELOAD']; sys.exit(pytest.main())"
     tests = [str(next(ROOT.glob(f"tests/python/*/test_{test}.py"))) for test in sanitizer.tests.split()]
-    # A report ends the process, so pytest must not hold it back.
     # A few tests start another Python, which would lack the runtime.
     chosen = ["-k", "not instruction_set and not processes_that_evict", *tests]
+    # A report ends the process, so pytest must not hold it back.
     command = [sys.executable, "-c", code, "--capture=sys", *(arguments or chosen)]
     return subprocess.call(command, cwd=ROOT, env={**environment, "LD_PRELOAD": " ".join(libraries)}) == 0
 

@@ -50,6 +50,23 @@ def test_long_columns_are_added_accurately():
     torch.testing.assert_close(ew.fuse(lambda x: x.sum(0))(x).double(), x.double().sum(0), rtol=2e-6, atol=0)
 
 
+def test_a_tile_is_added_accurately():
+    x = torch.full((2**20 + 256,), 0.1)
+    found, wanted = ew.fuse(lambda x: (x.sum(), x.norm()))(x), (x.double().sum(), x.double().norm())
+    torch.testing.assert_close(found, wanted, rtol=1e-6, atol=0, check_dtype=False)
+
+
+def test_results_that_exceed_the_caches():
+    """With items that are written in place, or are not aligned."""
+    xs = [torch.arange(size, dtype=torch.int32) for size in (2**26 + 77, 1000, 64, 3)]
+    assert all(map(torch.equal, ew.foreach.mul(xs, 3), (x * 3 for x in xs)))
+    memory = torch.zeros(2**26 + 1200, dtype=torch.int32)
+    targets = [memory[:-1123], xs[1], memory[-65:-1], memory[-70:-67]]
+    ew.foreach.copy_(targets, xs)
+    assert all(map(torch.equal, targets, xs))
+    assert memory.sum() == sum(x.sum() for x in xs) - xs[1].sum()
+
+
 def mixed(x, y, rate):
     x.mul_(rate).add_(torch.where(y > 0, y.sqrt(), y * y - 1))
     codes = (y.float().view(torch.int32) >> 20 & 0x7F).to(torch.int8)
