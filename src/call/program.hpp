@@ -8,7 +8,9 @@ namespace eachwise::detail::engine {
 /// Safe to use from several threads at once.
 struct program {
   program(graph g, std::string_view name, bool is_nest = false)
-      : nodes(std::move(g)), label(name), plan(split_into_passes(nodes, is_nest && updates_scales(nodes))) {}
+      : nodes(std::move(g)),
+        label(name),
+        plan(split_into_passes(nodes, is_nest ? prelude_of_nest(nodes) : prelude::long_doubles)) {}
   program(const program&) = delete;
   program& operator=(const program&) = delete;
 

@@ -30,7 +30,7 @@ bool band_planner::suit(std::span<const space> spaces, u32 slot, std::size_t sum
 
 // The blocks of all items are one wave, so that they leave the fewest partial sums.
 std::vector<i64> band_planner::deal(const graph& nest, std::span<space> spaces, std::size_t operands) const {
-  const team_workload load = ports_of(nest, split_into_passes(nest, updates_scales(nest)), operands).load;
+  const team_workload load = ports_of(nest, split_into_passes(nest, prelude_of_nest(nest)), operands).load;
   std::vector<teams::rows<axis>> rows;
   u32 widest = 1;
   u64 elements = 0;

@@ -15,7 +15,7 @@ enum class level : u8 { host, item, element };
 /// follows element pass s - 1.
 class splitter {
  public:
-  splitter(const graph& g, bool has_prelude)
+  splitter(const graph& g, prelude first)
       : g_(g),
         level_(g.size()),
         stage_(g.size()),
@@ -33,9 +33,7 @@ class splitter {
         level_[id] = std::max(level_[id], level_[arg]);
         stage_[id] = std::max(stage_[id], stage_[arg]);
       }
-      const auto is_early = [&](node_id arg) { return level_[arg] == level::host || in_prelude_[arg]; };
-      in_prelude_[id] = has_prelude && level_[id] == level::item && !is_reduction(n.code) && !is_stored_cell(g, id) &&
-                        std::ranges::all_of(n.arguments(), is_early);
+      in_prelude_[id] = level_[id] == level::item && stage_[id] == 0 && !is_reduction(n.code) && goes_into(first, id);
       if (is_reduction(n.code)) {
         level_[id] = level::item;
         ++stage_[id];
@@ -79,6 +77,19 @@ class splitter {
 
  private:
   static constexpr u32 not_stored = ~u32{0};
+
+  /// Of a node that follows from cells, with no reduction in between.
+  [[nodiscard]] bool goes_into(prelude first, node_id id) const {
+    const node& n = g_[id];
+    if (first == prelude::read_cells) {
+      const auto is_early = [&](node_id arg) { return level_[arg] == level::host || in_prelude_[arg]; };
+      return !is_stored_cell(g_, id) && std::ranges::all_of(n.arguments(), is_early);
+    }
+    const auto is_long_double = [&](node_id arg) { return in_prelude_[arg] && g_[arg].type == dtype::float64; };
+    return first == prelude::long_doubles &&
+           ((n.type == dtype::float64 && instructions_of(n.code) >= 2 * costly_instructions) ||
+            std::ranges::any_of(n.arguments(), is_long_double));
+  }
 
   /// Extends a set of nodes by all that they depend on, short of the arguments of nodes for which `stops` holds.
   template <class Stops>
@@ -209,6 +220,6 @@ class splitter {
 
 }  // namespace
 
-pass_plan split_into_passes(const graph& g, bool has_prelude) { return splitter(g, has_prelude).split(); }
+pass_plan split_into_passes(const graph& g, prelude first) { return splitter(g, first).split(); }
 
 }  // namespace eachwise::detail::engine

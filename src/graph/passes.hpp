@@ -44,8 +44,14 @@ struct pass_plan {
   std::vector<pass> passes;
 };
 
-/// With `has_prelude`, what follows from the cells that are only read gets a first pass of its own.
-pass_plan split_into_passes(const graph& g, bool has_prelude = false);
+/// What gets a first pass over the items, so that not every thread computes it.
+enum class prelude : u8 {
+  nothing,
+  long_doubles,  ///< costly functions in float64 of an item's cells, such as `beta ** step`: each takes hundreds of
+                 ///< instructions
+  read_cells,    ///< all that follows from the cells that are only read
+};
+pass_plan split_into_passes(const graph& g, prelude first = prelude::long_doubles);
 
 /// Roughly what a node takes for one element; and from how many on a function counts as costly.
 int instructions_of(op code);
@@ -66,6 +72,7 @@ nest_ports ports_of(const graph& g, const pass_plan& plan, std::size_t strided);
 
 /// Whether a nest reduces rows, and reads and stores a cell of each, as 8-bit state does with its scales.
 bool updates_scales(const graph& g);
+inline prelude prelude_of_nest(const graph& g) { return updates_scales(g) ? prelude::read_cells : prelude::nothing; }
 bool is_stored_cell(const graph& g, node_id id);
 /// Fills in what `block_team` needs.
 void describe_blocks(const graph& g, const pass_plan& plan, team_workload& load);

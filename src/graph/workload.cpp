@@ -74,11 +74,22 @@ workload workload_for(const graph& g, const pass& p) {
     load.reduces = load.reduces || output.kind == port::partials;
   }
   load.instructions = 0;
+  std::set<node_id> varying;
+  for (const connection& input : p.inputs) {
+    if (input.kind == port::array || input.kind == port::index) varying.insert(input.node);
+  }
+  int shared_instructions = 0;
   for (const node_id id : p.body) {
     const int instructions = instructions_of(g[id].code);
     load.instructions += instructions;
+    if (std::ranges::any_of(g[id].arguments(), [&](node_id arg) { return varying.contains(arg); })) {
+      varying.insert(id);
+    } else {
+      shared_instructions += instructions;
+    }
     load.costly = load.costly || instructions >= costly_instructions;
   }
+  load.has_long_start = shared_instructions >= 6 * costly_instructions;
   load.tabulable = maps_16_bits(g, p);
   return load;
 }
@@ -126,7 +137,8 @@ nest_ports ports_of(const graph& g, const pass_plan& plan, std::size_t strided) 
   while (load.vectors > 1 && (load.vectors * most_held > 2 * input_words || load.vectors * instructions > 400))
     load.vectors /= 2;
   const bool holds_much = load.vectors * most_held > input_words;
-  if (holds_much || load.vectors > 4 || (most_held > 4 && !load.column_sums.empty())) load.team_threads /= 2;
+  if (holds_much || load.vectors > 4 || load.updates_scales || (most_held > 4 && !load.column_sums.empty()))
+    load.team_threads /= 2;
   const u32 most_words = holds_much ? 2 * input_words : std::max(input_words, 6U * load.vectors);
   for (std::size_t index = 0; index < plan.passes.size(); ++index) {
     const u32 held = load.vectors * words_of(g, plan, index, load, true);

@@ -15,8 +15,8 @@ SCRIPT = """
 import sys, torch, eachwise as ew
 import neighbour
 device = "cuda" if torch.cuda.is_available() else "cpu"
-add_ = torch._foreach_add_ if device == "cuda" else ew.foreach.add_
-add_([torch.ones(4, device=device), torch._neg_view(torch.ones(8, device=device))], 1)
+ew.foreach.add_([torch.ones(4, device=device), torch._neg_view(torch.ones(8, device=device))], 1)
+torch._foreach_mul_([torch.ones(4, device=device)], 2)
 print(__name__, sys.argv[1:], hasattr(torch.nn.utils.clip_grad_norm_.__wrapped__, "__wrapped__"))
 sys.exit(3)
 """
@@ -53,6 +53,7 @@ def test_run_passes_arguments_and_the_exit_status_and_reports(script):
     done = eachwise("run", script, "--lr", "1", "-m", "a b")
     assert (done.returncode, done.stdout) == (3, "__main__ ['--lr', '1', '-m', 'a b'] True\n")
     assert "add_: 1 calls, 1 items; 1 to PyTorch (conjugate)" in done.stderr
+    assert ("mul_: 1 calls, 1 items" in done.stderr) == torch.cuda.is_available()
 
 
 def test_run_under_torchrun(tmp_path):

@@ -178,7 +178,7 @@ class rows {
       if (bytes == 0 || columns_.strides[k] <= bytes || across == axes_.end()) continue;
       std::rotate(axes_.begin(), across, across + 1);
       shape_.down_first = axes_[0].size >= 16;
-      shape_.team = std::min(shape_.team, shape_.down_first ? 2U : 8U);
+      shape_.team = std::min(shape_.team, shape_.down_first ? 4U : 8U);
     }
   }
 

@@ -77,6 +77,7 @@ struct workload {
   int instructions = 100;  ///< that a tabulable functor takes for one element; a guess for all but the built-in ones
   bool reduces = false;
   bool list = false;
+  bool has_long_start = false;  ///< a thread computes much that all of its elements share, such as a bias correction
 
   constexpr void add_array(int element_bytes, bool written) {
     const int unit = power_of_two_in(element_bytes, 32);
@@ -102,6 +103,8 @@ struct workload {
     const int wanted = row.bytes_in_flight * (reduces ? 4 : costly ? 2 : 1);
     // Two wide elements and a short store are too little work for a thread.
     int vectors = elements <= 2 && output_bytes != 0 && elements * output_bytes < vector_bytes ? 2 : 1;
+    // With eight elements a vector, instructions bound the kernel; with fewer, memory does.
+    if (has_long_start && elements >= 8) vectors = 2;
     while (vectors < 4 && vectors * bytes * row.threads_per_sm < wanted) vectors *= 2;
     return vectors;
   }

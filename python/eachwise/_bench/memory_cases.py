@@ -3,6 +3,7 @@
 import functools
 import importlib
 import importlib.util
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -62,8 +63,14 @@ def _inputs(options: dict[str, Any], peers: list[str], workload: Workload) -> In
     optimizer = make()
 
     def check() -> None:
-        """A first step moves each element by the rate, since its gradient is positive."""
-        expected = [each.detach().float() * (1 - _LR * 0.01) - _LR for each in parameters]
+        """A first step moves each element by the rate times g / (g + eps), since its gradient g is positive."""
+        gradients = [each.grad for each in parameters if each.grad is not None]
+        norm = math.hypot(*(float(each.float().norm()) for each in gradients))
+        eps = 1e-8 * max(1, norm / options.get("max_grad_norm", math.inf))  # as if the gradients were not clipped
+        expected = [
+            each.detach().float() * (1 - _LR * 0.01) - _LR / (1 + eps / gradient.float())
+            for each, gradient in zip(parameters, gradients, strict=True)
+        ]
         optimizer.step()
         tolerance = 2**-15 if options.get("master_bits") else torch.finfo(workload.dtype).eps
         for found, wanted in zip(optimizer.master_parameters(), expected, strict=True):

@@ -10,7 +10,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 from torch.distributed.device_mesh import DeviceMesh
-from torch.distributed.tensor import DTensor, Placement, Replicate, Shard
+from torch.distributed.tensor import DTensor, Placement, Replicate
 
 from .._compat import dtensor_of, shard_corner
 from . import shards_of
@@ -63,8 +63,14 @@ def _for_collective(values: Tensor, mesh: DeviceMesh) -> Tensor:
 
 def gathered(values: Tensor, mesh: DeviceMesh, is_replicated: tuple[bool, ...]) -> Tensor:
     """The values of each shard, a row each. Along the mesh's replicated dimensions, they are taken once."""
-    placements = [Replicate() if same else Shard(0) for same in is_replicated]
-    return DTensor.from_local(values.unsqueeze(0), mesh, placements).full_tensor().to(values.device)
+    rows = _for_collective(values, mesh).detach().unsqueeze(0).contiguous()
+    for at in reversed(range(mesh.ndim)):
+        if not is_replicated[at] and not is_left_out(mesh):
+            # DTensor's own gather crashes on gloo with tensors on a GPU.
+            parts = rows.new_empty(mesh.size(at), *rows.shape)
+            dist.all_gather(list(parts), rows, group=mesh.get_group(at))
+            rows = parts.flatten(0, 1)
+    return rows.to(values.device)
 
 
 def replicated(placements: Sequence[Placement]) -> tuple[bool, ...]:

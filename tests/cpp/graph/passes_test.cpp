@@ -16,7 +16,7 @@ inline expr sum(expr x) { return {x.g, x.g->reduce(op::sum, dtype::float32, x.id
 /// Such as "0 1 -> 0 partials | partials -> carried", with an array's or a cell's slot.
 inline std::string outline(const pass_plan& plan) {
   const auto words = [](const std::vector<connection>& ends) {
-    constexpr const char* names[] = {"", "cell", "flag", "value", "index", "partials", "carried"};
+    constexpr const char* names[] = {"", "cell", "flag", "sum", "value", "index", "partials", "carried"};
     std::multiset<std::string> sorted;  // their order follows that in which the compiler evaluates operands
     for (const connection& end : ends) {
       sorted.insert(names[static_cast<int>(end.kind)] +
@@ -62,6 +62,17 @@ TEST(Passes, AStoreWaitsWhileTheOldValueIsNeeded) {
   g.write(target::array, 0, (x * 2).id);
   g.write(target::array, 1, (x / sum(x)).id);
   EXPECT_EQ(outline(split_into_passes(g)), "0 -> partials | partials -> carried | 0 carried -> 0 1 ");
+}
+
+TEST(Passes, ACostlyDoubleOfACellIsComputedOnce) {
+  for (const dtype type : {dtype::float64, dtype::float32}) {
+    graph g;
+    const expr step{&g, g.operand(op::cell, 1, dtype::float32)};
+    const expr correction = 1 - call(op::expm1, step.to(type));
+    g.write(target::array, 0, (array(g, 0) / correction.to(dtype::float32)).id);
+    EXPECT_EQ(outline(split_into_passes(g)),
+              type == dtype::float64 ? "cell1 -> carried | 0 carried -> 0 " : "0 cell1 -> 0 ");
+  }
 }
 
 TEST(Passes, WhatIsNotStoredIsNotComputed) {

@@ -171,11 +171,19 @@ def growth(device, step, steps, first):
     return marks[1] - marks[0]
 
 
-def test_the_measure_sees_a_small_leak(device):
+def small_leaks(device):
+    torch.ones(1, device=device)
     kept, malloc = [None] * 10_000, ctypes.CDLL(None).malloc
     places = itertools.count()
-    assert growth(device, lambda: malloc(1), 10_000, 0) > 10_000 * 16
-    assert growth(device, lambda: kept.__setitem__(next(places), object()), 10_000, 0) > 10_000 * 8
+    leaks = lambda: malloc(1), lambda: kept.__setitem__(next(places), object())
+    return [growth(device, leak, 10_000, 0) for leak in leaks]
+
+
+def test_the_measure_sees_a_small_leak(device):
+    """In a new process, where no earlier test's memory is freed meanwhile."""
+    in_c, in_python = in_new_process(small_leaks, device)
+    assert in_c > 10_000 * 16
+    assert in_python > 10_000 * 8
 
 
 def test_a_hundred_thousand_steps(device):

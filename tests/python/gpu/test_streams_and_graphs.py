@@ -87,7 +87,7 @@ def test_the_first_call_of_a_process_can_be_captured(gpu):
     code = """
 import tempfile, torch, eachwise as ew
 with tempfile.TemporaryDirectory() as empty_cache:
-    ew._binding.load().start(empty_cache, [], True)
+    ew._binding.start(ew._binding.load(), empty_cache)
     xs = [torch.zeros(n, device="cuda") for n in (5, 1000)]
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):

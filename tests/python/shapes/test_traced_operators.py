@@ -101,7 +101,10 @@ def test_samples(part, device):
         dtypes = [each for each in DTYPES if each in op.supported_dtypes(device)]
         for dtype in dtypes if device == "cpu" else dtypes[:1]:
             samples = list(op.sample_inputs(device, dtype))
-            for sample in samples[:: 1 + len(samples) // (60 if device == "cpu" else 4)]:
+            stride = 1 + len(samples) // (60 if device == "cpu" else 4)
+            for position, sample in enumerate(samples):
+                if position % stride and (ran or device == "cpu"):
+                    continue
                 try:
                     ran += check_sample(op, sample)
                 except Exception as error:

@@ -2,7 +2,8 @@
 //
 // `row_team` takes any rows, and spends more on finding a row this short than on its elements. Here the geometry is
 // compiled in: a thread has one vector of a block, so all passes share their values in registers, and it loops over
-// blocks, so what follows from the item's cells is computed once.
+// blocks, so what follows from the item's cells is computed once. It loads each block while it works on the one before,
+// since its many registers leave too few other threads to fill the wait.
 //
 // Of the geometry: `columns` counts the blocks, `rounds` a thread's share, and the strides lead from block to block.
 #pragma once
@@ -62,12 +63,14 @@ EACHWISE_DEVICE T in_register(const T& value) {
 
 /// What a thread knows of an operand before its first block.
 struct block_operand {
-  u64 address;    ///< in the tile
-  u64 value[2];   ///< of a number, or of a cell of the item
-  bool is_scale;  ///< a cell that is stored
+  u64 address;      ///< in the tile
+  u64 value[2];     ///< of a number, or of a cell of the item
+  u32 ahead[8];     ///< the next block's vector or scale
+  bool is_scale;    ///< a cell that is stored
+  bool is_written;  ///< an array, by an earlier pass of this run
 };
 
-/// A thread's vector of one block. A run that `Surveys` touches no array, and fills in the operands for the others:
+/// A thread's vector of one block. A run that `Surveys` only loads the first, and fills in the operands for the others:
 /// the compiler would not move a read of the table out of the loop, nor anything that is computed from one.
 template <class Program, bool Surveys>
 struct block_vector : team<Program> {
@@ -78,19 +81,33 @@ struct block_vector : team<Program> {
   block_operand* known;
   u64 first_block;  ///< of the tile
   u32 block = 0;    ///< in the tile
+  u32 next = 0;     ///< the block to load
 
   EACHWISE_DEVICE block_vector(const base& common, block_operand* known, u64 first_block)
       : base(common), known(known), first_block(first_block) {}
 
   /// Of the block's element number `element`, in an operand that has `Elements` for each block.
   template <class T, int K, int Elements>
-  EACHWISE_DEVICE u64 address(u32 element) const {
+  EACHWISE_DEVICE u64 address(u32 of_block, u32 element) const {
     if (Surveys) known[K].address = in_register(this->template source<u64, K>() + first_block * Elements * sizeof(T));
-    return known[K].address + u64{block * Elements + element} * sizeof(T);
+    return known[K].address + u64{of_block * Elements + element} * sizeof(T);
   }
   template <class T, int K>
-  EACHWISE_DEVICE u64 element_address() const {
-    return address<T, K, block_elements>(threadIdx.x % threads * lanes);
+  EACHWISE_DEVICE u64 element_address(u32 of_block) const {
+    return address<T, K, block_elements>(of_block, threadIdx.x % threads * lanes);
+  }
+
+  /// Keeps what is being loaded for the next run, and gives what the last run kept.
+  template <int K, class Loaded>
+  EACHWISE_DEVICE Loaded exchange(const Loaded& loaded) const {
+    static_assert(sizeof(Loaded) <= sizeof(block_operand::ahead));
+    Loaded earlier;
+    EACHWISE_UNROLL
+    for (int w = 0; w < Loaded::words; ++w) {
+      earlier.word[w] = known[K].ahead[w];
+      known[K].ahead[w] = loaded.word[w];
+    }
+    return earlier;
   }
 
   template <class T, int K>
@@ -102,17 +119,19 @@ struct block_vector : team<Program> {
 
   template <class T, int K>
   EACHWISE_DEVICE block_input<T, lanes> array() const {
-    const u64 at = element_address<T, K>();
-    if (Surveys) return {};
-    return {registers<T, lanes>::template load<strided<T, lanes, K>::width>(global_address(at))};
+    if (Surveys && known[K].is_written) return {};
+    const u8* const at = global_address(element_address<T, K>(known[K].is_written ? block : next));
+    const auto loaded = registers<T, lanes>::template load<strided<T, lanes, K>::width>(at);
+    return {known[K].is_written ? loaded : exchange<K>(loaded)};
   }
   template <class T, int K>
   EACHWISE_DEVICE block_input<i64, lanes> index() const {
-    return {index_in{}.fetch<lanes, false>(static_cast<i64>(element_address<u8, K>()))};
+    return {index_in{}.fetch<lanes, false>(static_cast<i64>(element_address<u8, K>(block)))};
   }
   template <class T, int K>
   EACHWISE_DEVICE block_output<T, lanes> result() const {
-    return {element_address<T, K>(), this->is_active};
+    known[K].is_written = true;
+    return {element_address<T, K>(block), this->is_active};
   }
   template <class Reducer, int K>
   EACHWISE_DEVICE block_reduction<Reducer, Surveys ? 1 : threads> reduction() const {
@@ -123,14 +142,14 @@ struct block_vector : team<Program> {
   EACHWISE_DEVICE row_value<T> cell() const {
     auto* const kept = reinterpret_cast<u8*>(known[K].value);
     if (Surveys) write_as(kept, load_one<T>(this->template source<u64, K>()).get(0));
-    return {{}, known[K].is_scale ? load_one<T>(address<T, K, 1>(0)).get(0) : read_as<T>(kept)};
+    return {{}, known[K].is_scale ? exchange<K>(load_one<T>(address<T, K, 1>(next, 0))).get(0) : read_as<T>(kept)};
   }
 
   template <int K, class T>
   EACHWISE_DEVICE void store(const row_value<T>& result) const {
-    const u64 at = address<T, K, 1>(0);
+    const u64 at = address<T, K, 1>(block, 0);
     known[K].is_scale = true;
-    if (Surveys) return;
+    if (Surveys) return static_cast<void>(exchange<K>(load_one<T>(address<T, K, 1>(next, 0))));
     registers<T, 1> one{};
     one.set(0, result.value);
     __syncwarp();  // the others have read what it held
@@ -166,19 +185,25 @@ struct block_team : team<Program> {
     const u32 whole = this->shape.rounds * teams;
     const u64 first_block = u64{this->at.tile} * whole;
     block_operand known[Program::sources + Program::prelude_results]{};
-    block_vector<Program, true> survey(*this, known, first_block);
-    Program::run(survey);
-
-    block_vector<Program, false> mine(*this, known, first_block);
     const u64 left = this->shape.columns - first_block;
     const u32 count = left < whole ? static_cast<u32>(left) : whole;
     // Threads beyond the last block take part in the shuffles: they compute that block again, and store nothing.
+    const auto within = [&](u32 block) { return block < count ? block : count - 1; };
+    const u32 own = threadIdx.x / block_vector<Program, true>::threads;
+
+    block_vector<Program, true> survey(*this, known, first_block);
+    survey.next = within(own);
+    Program::run(survey);
+
+    block_vector<Program, false> mine(*this, known, first_block);
     u32 done = 0;
 #pragma unroll 1
     do {
-      const u32 block = done + threadIdx.x / decltype(mine)::threads;
-      mine.is_active = block < count;
-      mine.block = block < count ? block : count - 1;
+      mine.is_active = done + own < count;
+      mine.block = within(done + own);
+      mine.next = within(done + own + teams);
+      EACHWISE_UNROLL
+      for (block_operand& each : known) each.is_written = false;
       Program::run(mine);
     } while ((done += teams) < count);
   }
