@@ -48,9 +48,16 @@ def _seconds(run: Run, device: torch.device, calls: int = 1) -> float:
     return time.perf_counter() - started
 
 
+def _make_room() -> None:
+    """A graph has a pool of its own, which neither uses the cached memory nor is used again."""
+    if torch.cuda.memory_reserved() > 2**33:
+        torch.cuda.empty_cache()
+
+
 def _time(runs: Sequence[Run], device: torch.device, in_graph: bool) -> Times:
     first_call = _seconds(runs[0], device)
     eager, host = timing.eager_and_host_time(runs, device)
+    _make_room()
     # A call of a millisecond gains nothing from being repeated, and a graph of very many launches is slow to build.
     gpu = timing.gpu_time(runs, least_calls=20 if eager < 1000 else 1) if in_graph else None
     return Times(gpu, eager, host, first_call)
@@ -74,8 +81,8 @@ def measure(op: str, case: Case, workload: Workload, ceiling: float, slow_peers:
     on_gpu = device.type == "cuda"
     with case.around_ours():
         first_call = _seconds(case.inputs(replace(workload)).ours, device, case.first_calls)
-    if on_gpu and torch.cuda.memory_reserved() > 2**33:
-        torch.cuda.empty_cache()  # earlier graphs' pools are not used again
+    if on_gpu:
+        _make_room()
     sets = [case.inputs(workload)]
     sets[0].check()
     if on_gpu:
