@@ -135,7 +135,7 @@ void prepared_run::lend_scratch(context& where, total* part_of) {
   }
 }
 
-void prepared_run::run(context& where, total* part_of) {
+void prepared_run::reserve(context& where, total* part_of) {
   const backend& device = code_.backend_for(device_);
   if (is_new_ && passes_to_run_ > 1) {
     loading missing;
@@ -144,6 +144,10 @@ void prepared_run::run(context& where, total* part_of) {
     load_all(missing);
   }
   lend_scratch(where, part_of);
+}
+
+void prepared_run::run(context& where) {
+  const backend& device = code_.backend_for(device_);
   for (std::size_t index = 0; index < passes_.size(); ++index) {
     planned_pass& p = passes_[index];
     const job work = job_of(p);

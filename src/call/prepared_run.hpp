@@ -29,7 +29,9 @@ struct total {
 class planned_run {
  public:
   virtual ~planned_run() = default;
-  virtual void run(context& where, total* part_of) = 0;
+  /// Gets its kernels and its scratch memory, and writes nothing.
+  virtual void reserve(context& where, total* part_of) = 0;
+  virtual void run(context& where) = 0;
   [[nodiscard]] virtual std::vector<pass_report> describe() const = 0;
 };
 
@@ -41,7 +43,8 @@ class prepared_run final : public planned_run {
   /// Plans the launches, unless those of the last batch will do. The batch's memory must last until `run` returns.
   void prepare(const batch& items, total* part_of = nullptr, bool is_last_part = false);
 
-  void run(context& where, total* part_of) override;
+  void reserve(context& where, total* part_of) override;
+  void run(context& where) override;
   [[nodiscard]] std::vector<pass_report> describe() const override;
 
  private:

@@ -99,7 +99,7 @@ void shaped_run::prepare(const batch& items, std::span<const form_pointer> forms
   }
 }
 
-void shaped_run::run(context& where, total* /*part_of*/) {
+void shaped_run::reserve(context& where, total* /*part_of*/) {
   loading missing;
   for (const planned_nest& each : nests_) {
     if (is_new_) each.code->backend_for(device_).find_missing(each.code->ports, device_, *each.launches, missing);
@@ -119,6 +119,9 @@ void shaped_run::run(context& where, total* /*part_of*/) {
       planned.reductions[k] = reducer.make_source(bytes == 0 ? nullptr : where.scratch(bytes), order);
     }
   }
+}
+
+void shaped_run::run(context& where) {
   for (std::size_t index = 0; index < nests_.size(); ++index) {
     planned_nest& planned = nests_[index];
     const shaped_job items = job_of(index);

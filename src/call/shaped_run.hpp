@@ -14,7 +14,8 @@ class shaped_run final : public planned_run {
   /// As `prepared_run::prepare`.
   void prepare(const batch& items, std::span<const form_pointer> forms);
 
-  void run(context& where, total* part_of) override;
+  void reserve(context& where, total* part_of) override;
+  void run(context& where) override;
   [[nodiscard]] std::vector<pass_report> describe() const override;
 
  private:

@@ -141,7 +141,7 @@ struct float_functions {
     const double of_m = series(s * s, f, f / 3, f / 5, f / 7, f / 9);
     const auto y = static_cast<float>(multiply_add(s, of_m, n * (std::numbers::ln2 * factor)));
     const float at_edge = x == 0 ? -infinity<float>() : x < 0 ? bit_cast<float>(0x7FC0'0000) : x;
-    return ((x > 0) & (x < infinity<float>())) ? y : at_edge;
+    return bit_cast<u32>(x) - 1 < bit_cast<u32>(infinity<float>()) - 1 ? y : at_edge;
   }
 };
 

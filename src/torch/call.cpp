@@ -269,12 +269,20 @@ class running_call {
       called_.run_in_pytorch(call_, item, done.results.empty() ? nullptr : &done.results[item]);
       ++called_.counted.items[static_cast<int>(why)];
     }
+    // No group writes until all have their memory, so that a call which runs out of it can be made again.
+    c10::SmallVector<std::pair<const group*, planned_run*>, 4> reserved;
+    c10::SmallVector<c10::DataPtr, 4> scratch;
     for (group& each : prepared_.groups) {
       if (!take_until(each, end)) continue;
       device_context where(each.device);
-      each.prepare().run(where, nullptr);
-      for (const u32 k : each.how->stored) {
-        if (!called_.inputs[k].has(keeps_version)) bump_versions(call_.arguments[k], each);
+      reserved.emplace_back(&each, &each.prepare()).second->reserve(where, nullptr);
+      where.move_scratch_to(scratch);
+    }
+    for (const auto& [each, planned] : reserved) {
+      device_context where(each->device);
+      planned->run(where);
+      for (const u32 k : each->how->stored) {
+        if (!called_.inputs[k].has(keeps_version)) bump_versions(call_.arguments[k], *each);
       }
     }
   }
@@ -296,7 +304,8 @@ class running_call {
       take_until(each, call_.items);
       parts.push_back(&each.prepare(&all, &each == &last));
     }
-    for (planned_run* part : parts) part->run(where, &all);
+    for (planned_run* part : parts) part->reserve(where, &all);
+    for (planned_run* part : parts) part->run(where);
   }
 
   const list_call& call_;

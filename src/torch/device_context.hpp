@@ -16,6 +16,11 @@ class device_context final : public engine::context {
   void* scratch(std::size_t bytes) override;
   void parallel_for(long long count, long long grain, const std::function<void(long long, long long)>& body) override;
 
+  /// Lets the scratch memory outlive this.
+  void move_scratch_to(c10::SmallVectorImpl<c10::DataPtr>& keeper) {
+    for (c10::DataPtr& each : lent_) keeper.push_back(std::move(each));
+  }
+
   [[nodiscard]] at::Tensor empty(c10::IntArrayRef sizes, c10::IntArrayRef strides, c10::ScalarType type) const;
 
   [[nodiscard]] c10::Storage storage(std::size_t bytes) const;

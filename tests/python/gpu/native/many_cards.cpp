@@ -61,7 +61,8 @@ void run(const program& code, context& where, const std::vector<i64>& sizes, flo
   const slot_data slot{static_cast<const void*>(addresses.data()), sizeof(void*)};
   prepared_run launches(code, where.device);
   launches.prepare({sizes, {&slot, 1}});
-  launches.run(where, nullptr);
+  launches.reserve(where, nullptr);
+  launches.run(where);
 }
 
 /// The launches, or what went wrong.
