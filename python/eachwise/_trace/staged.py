@@ -86,7 +86,7 @@ class Staged:
         for call in calls:
             like = [trace.inputs[trace.facts.slot(each)] for each in call.results]
             takes = [self._key_for(each, call.position) for each in call.operands.values()]
-            self._add(_Task(functools.partial(stacks.results_of, call, like), takes, [(v, -1) for v in call.results]))
+            self._add(_Task(stacks.on_stacks(call, like), takes, [(v, -1) for v in call.results]))
             self._largest = max(self._largest, *map(Tensor.numel, like))
         inputs = [variable for variable, step in enumerate(steps) if isinstance(step, Input)]
         kept = [inputs[slot] for slot in self.written if inputs[slot] not in self._held]
