@@ -1,5 +1,8 @@
 """The functions that people fuse, on lists that reach every kernel, and every way through each."""
 
+import functools
+import random
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -106,6 +109,17 @@ def test_sums_down_the_columns_of_reduced_rows(name, dtype, device):
     for shapes in (ragged, [(20_011, 72)], [(2, 1100, 1001)], [(3, 20_000), (2000, 2)], [(0, 4), (5, 1), (9, 2, 3)]):
         check(ROWS_AND_COLUMNS[name], matrices(dtype, device, shapes), matrices(dtype, device, shapes))
     check(ROWS_AND_COLUMNS[name], *([scattered(shape, dtype, device) for shape in ragged] for _ in range(2)))
+
+
+@pytest.mark.parametrize("name", ["weight_and_bias", "overwritten"])
+def test_sums_down_the_columns_of_random_shapes(name, device):
+    """Random programs are in float64, whose columns take a pass of their own."""
+    draw = random.Random(0)
+    for _ in range(25):
+        sizes = [[1, 1, 2, 5], [1, 3, 16, 17, 130, 400], [2, 7, 8, 24, 96, 257, 520]]
+        shapes = [tuple(map(draw.choice, sizes))[draw.randint(0, 1) :] for _ in range(draw.randint(1, 2))]
+        layout = draw.choice([make, functools.partial(scattered, draw=draw)])
+        check(ROWS_AND_COLUMNS[name], *([layout(shape, torch.float32, device) for shape in shapes] for _ in range(2)))
 
 
 def test_a_norm_s_backward_pass_reads_its_inputs_once(gpu):
