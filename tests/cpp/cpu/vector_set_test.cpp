@@ -75,6 +75,8 @@ void check(const vector_set& set, dtype half) {
     if (facts(code).arity == 2) {
       compare(name, applied(&set, code, result_of(code, half), {&x, &y}),
               applied(nullptr, code, result_of(code, half), {&x, &y}), 0);
+    } else if (code == op::rough_cube_root) {  // which is near the cube root only within a range
+      compare(name, applied(&set, code, dtype::float32, {&wide}), applied(nullptr, code, dtype::float32, {&wide}), 0);
     } else if (result_of(code, half) == half) {
       failures +=
           set.loop_for(code, dtype::float32, dtype::float32).run == nullptr ? std::printf("%s has no loop\n", name) : 0;
