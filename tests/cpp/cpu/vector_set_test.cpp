@@ -1,5 +1,6 @@
 // The vector loops on every 16-bit input, beside the scalar ones and the C library. Python's tests do the same on the
 // machine at hand; this program needs only SLEEF, which its argument names, and so runs under an emulator too.
+#include <algorithm>
 #include <cmath>
 #include <cstdio>
 #include <numeric>
@@ -54,6 +55,20 @@ void compare(const char* what, const column& got, const column& wanted, int ulps
   }
 }
 
+/// It is the scalar loop's everywhere, and near the cube root within its stated range.
+void check_rough_cube_root(const vector_set& set, const column& wide) {
+  const column got = applied(&set, op::rough_cube_root, dtype::float32, {&wide});
+  compare("rough_cube_root", got, applied(nullptr, op::rough_cube_root, dtype::float32, {&wide}), 0);
+  for (std::size_t i = 0; i < count; ++i) {
+    const double x = element_at<float>(wide.bytes.data(), i);
+    const double root = element_at<float>(got.bytes.data(), i);
+    if (x >= 0 && x <= 0x1p24 && !(std::abs(root - std::cbrt(x)) <= std::max(2e-6 * std::cbrt(x), 1e-12))) {
+      failures += std::printf("rough_cube_root of %a is %a\n", x, root);
+      return;
+    }
+  }
+}
+
 void check(const vector_set& set, dtype half) {
   column x{half};
   column y{half};
@@ -75,13 +90,15 @@ void check(const vector_set& set, dtype half) {
     if (facts(code).arity == 2) {
       compare(name, applied(&set, code, result_of(code, half), {&x, &y}),
               applied(nullptr, code, result_of(code, half), {&x, &y}), 0);
-    } else if (code == op::rough_cube_root) {  // which is near the cube root only within a range
-      compare(name, applied(&set, code, dtype::float32, {&wide}), applied(nullptr, code, dtype::float32, {&wide}), 0);
     } else if (result_of(code, half) == half) {
       failures +=
           set.loop_for(code, dtype::float32, dtype::float32).run == nullptr ? std::printf("%s has no loop\n", name) : 0;
-      compare(name, as(&set, half, applied(&set, code, dtype::float32, {&wide})),
-              as(nullptr, half, applied(nullptr, code, dtype::float64, {&exact})), 1);
+      if (code == op::rough_cube_root) {
+        check_rough_cube_root(set, wide);
+      } else {
+        compare(name, as(&set, half, applied(&set, code, dtype::float32, {&wide})),
+                as(nullptr, half, applied(nullptr, code, dtype::float64, {&exact})), 1);
+      }
     }
   }
   std::vector<double> terms(1000);
