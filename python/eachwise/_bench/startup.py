@@ -16,7 +16,7 @@ from . import shape_cases
 from .workloads import WORKLOADS
 
 
-def _print_seconds(device: str) -> None:
+def _first_calls(device: str) -> dict[str, Callable[[], object]]:
     def repeated(count: int, step: Callable[[torch.Tensor], torch.Tensor]) -> object:
         return fuse(lambda x: functools.reduce(lambda y, _: step(y), range(count), x))(floats)
 
@@ -31,7 +31,8 @@ def _print_seconds(device: str) -> None:
         return lambda: fuse(plain)(*item).backward(cotangent) if has_backward else fuse(plain)(*item)
 
     def five_steps() -> object:
-        return [fuse_step(optimizer).step() for _ in range(5)]
+        fuse_step(optimizer)
+        return [optimizer.step() for _ in range(5)]
 
     parameters = [torch.ones(shape, device=device, requires_grad=True) for shape in WORKLOADS["resnet50"]]
     torch.autograd.backward(parameters, [torch.ones_like(each) for each in parameters])
@@ -39,19 +40,23 @@ def _print_seconds(device: str) -> None:
     xs = [torch.ones(1000, device=device, dtype=torch.bfloat16) for _ in range(200)]
     floats = [x.float() for x in xs]
     steps: dict[str, Callable[[], object]] = {
-        "build the binding": _binding.load,
         # The first op pays for starting NVRTC; the second shows what one more kernel costs.
         "compile the first kernel": lambda: foreach.mul_(xs, 1.0),
         "compile a kernel": lambda: foreach.addcmul_(xs, xs, xs, 0.5),
         "100 `sin`": lambda: repeated(100, torch.sin),
         "100 sums": lambda: fuse(sums)(floats),
         "2,000 additions": lambda: repeated(2000, lambda y: y + 0.5),
+        "five steps of an unchanged AdamW": five_steps,
     }
-    steps["five steps of an unchanged AdamW"] = five_steps
     for name in ("bias_gelu", "rms_norm", "modulated_layer_norm", "softmax"):
         steps |= {f"`{name}`": shaped(name, False), f"`{name}`, with its backward": shaped(name, True)}
+    return steps
+
+
+def _print_seconds(device: str) -> None:
+    steps = {"build the binding": _binding.load, **(_first_calls(device) if device == "cuda" else {})}
     seconds = {}
-    for name, step in list(steps.items())[: None if device == "cuda" else 1]:
+    for name, step in steps.items():
         start = time.perf_counter()
         step()
         seconds[name] = time.perf_counter() - start
