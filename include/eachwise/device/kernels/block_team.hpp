@@ -159,7 +159,10 @@ struct block_vector : team<Program> {
   template <int Batch, class F, class Inputs, class Kept, class Fresh, class Passing, class... Out>
   EACHWISE_DEVICE void sweep(F f, const Inputs& inputs, const Kept& /*kept*/, const Fresh& /*fresh*/,
                              const Passing& /*passing*/, Out&... out) {
-    if constexpr (!Surveys) run_vector(f, stretch<lanes>{}, 0, inputs, indices_below<sizeof...(Out)>{}, out...);
+    if constexpr (!Surveys) {
+      __syncwarp();  // or the assembler puts off the next block's loads until this one is nearly done
+      run_vector(f, stretch<lanes>{}, 0, inputs, indices_below<sizeof...(Out)>{}, out...);
+    }
   }
 };
 
