@@ -153,7 +153,9 @@ class schedule {
     const u64 warp_elements = u64{32} * variant_.vectors * lane_elements;
     const u64 mean = entries_.empty() ? 0 : elements / entries_.size();
     u32 threads = 32;
-    const u32 most = many_short_items(elements, entries_.size()) ? 32 : threads_ < 256 ? threads_ : 256;
+    // In a list of a few waves, the ends of the items leave much of a large block idle.
+    const u32 largest = entries_.size() > 1 && elements / lane_elements < 1 << 20 ? 128 : 256;
+    const u32 most = many_short_items(elements, entries_.size()) ? 32 : threads_ < largest ? threads_ : largest;
     while (2 * threads <= most && 2 * threads / 32 * warp_elements <= mean) threads *= 2;
     threads_ = threads;
     const u64 step = threads / 32 * warp_elements;
