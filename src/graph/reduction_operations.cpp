@@ -143,7 +143,8 @@ template <bool IsCentred>
 expr normalization_input(formula& f) {
   const normalization<IsCentred> n(f);
   const expr g = weighted(f, f.cotangent());
-  const expr across = g - n.unit() * average(f, g * n.unit());
+  // The scale is taken out of the sum, which then shares the pass of the squares.
+  const expr across = g - n.x * (average(f, g * n.x) * n.scale * n.scale);
   return n.scale * (IsCentred ? across - average(f, g) : across);
 }
 
