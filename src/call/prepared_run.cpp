@@ -137,7 +137,7 @@ void prepared_run::lend_scratch(context& where, total* part_of) {
 
 void prepared_run::reserve(context& where, total* part_of) {
   const backend& device = code_.backend_for(device_);
-  if (is_new_ && passes_to_run_ > 1) {
+  if (is_new_) {
     loading missing;
     for (std::size_t index = 0; index < passes_to_run_; ++index)
       device.find_missing(index, device_, passes_[index].launches.all(), missing);

@@ -29,7 +29,7 @@ struct total {
 class planned_run {
  public:
   virtual ~planned_run() = default;
-  /// Gets its kernels and its scratch memory, and writes nothing.
+  /// Gets its kernels and its scratch memory, but for those of a lookup table, and writes nothing.
   virtual void reserve(context& where, total* part_of) = 0;
   virtual void run(context& where) = 0;
   [[nodiscard]] virtual std::vector<pass_report> describe() const = 0;

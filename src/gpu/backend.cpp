@@ -38,6 +38,15 @@ struct generated_variants final : launcher {
   void start(const launch& /*kernel*/) override {}
 };
 
+/// One launch for each size of table, and so for each kernel.
+std::vector<launch> of_each_class(std::span<const launch> launches) {
+  std::vector<launch> distinct;
+  for (const launch& each : launches) {
+    if (std::ranges::count(distinct, each.size_class, &launch::size_class) == 0) distinct.push_back(each);
+  }
+  return distinct;
+}
+
 class on_gpu final : public backend {
  public:
   on_gpu(const graph& g, const pass_plan& plan, std::string_view label)
@@ -57,17 +66,20 @@ class on_gpu final : public backend {
 
   void find_missing(std::size_t pass, int device, std::span<const launch> launches, loading& missing) const override {
     const int arch = driver_card(device).arch;
-    if (!launches.empty() && find({pass, arch, launches[0].variant, launches[0].size_class}) == nullptr)
-      missing.emplace_back([=, this] { kernel_for(pass, arch, launches[0]); });
+    for (const launch& each : of_each_class(launches)) {
+      if (find({pass, arch, each.variant, each.size_class}) == nullptr)
+        missing.emplace_back([=, this] { kernel_for(pass, arch, each); });
+    }
   }
 
   void find_missing(const nest_ports& ports, int device, const team_schedule& planned,
                     loading& missing) const override {
     const int arch = driver_card(device).arch;
     for (std::size_t team = 0; team < planned.kernels.size(); ++team) {
-      const std::span<const launch> launches = planned.kernels[team].all();
-      if (!launches.empty() && find({passes_.size() + team, arch, {}, launches[0].size_class}) == nullptr)
-        missing.emplace_back([=, this, &ports] { kernel_for(passes_.size() + team, arch, launches[0], &ports); });
+      for (const launch& each : of_each_class(planned.kernels[team].all())) {
+        if (find({passes_.size() + team, arch, {}, each.size_class}) == nullptr)
+          missing.emplace_back([=, this, &ports] { kernel_for(passes_.size() + team, arch, each, &ports); });
+      }
     }
   }
 
@@ -163,6 +175,7 @@ std::unique_ptr<backend> gpu_backend(const graph& g, const pass_plan& plan, std:
 
 void load_all(const loading& kernels) {
   constexpr std::size_t most_threads = 8;
+  if (kernels.size() == 1) return kernels[0]();
   std::vector<std::future<void>> running;
   for (const std::function<void()>& load : kernels) {
     if (running.size() >= most_threads) running[running.size() - most_threads].wait();
