@@ -78,8 +78,8 @@ void gpu_shaped(const gpu_target<Policy>& target, const Space& work, const Array
   using table = tile_table<table_bytes(1)>;
   const void* kernels[std::size(team_names)] = {reinterpret_cast<const void*>(&team_kernel<row_team, table, program>)};
   if constexpr (reduces) {
-    kernels[1] = reinterpret_cast<const void*>(&team_kernel<chunk_team, table, program>);
-    kernels[2] = reinterpret_cast<const void*>(&team_kernel<finishing_team, table, program>);
+    kernels[chunk_teams] = reinterpret_cast<const void*>(&team_kernel<chunk_team, table, program>);
+    kernels[finishing_teams] = reinterpret_cast<const void*>(&team_kernel<finishing_team, table, program>);
   }
 
   late<team_workload, Space> load{{u32{array_bytes<typename In::type>()}..., u32{array_bytes<typename Out::type>()}...},
@@ -110,7 +110,7 @@ void gpu_shaped(const gpu_target<Policy>& target, const Space& work, const Array
     ((Out::type::reduces ? planned.kernels[team].patch(items, count + inputs + K) : void()), ...);
     for (const launch& each : planned.kernels[team].all()) {
       launch_kernel(kernels[team], target.stream, each.table->tiles, each.threads, 0,
-                    each.dependent && built_arch(device, kernels[0]) >= 90, each.table, &own);
+                    each.dependent && built_arch(device, kernels[row_teams]) >= 90, each.table, &own);
     }
   }
 }

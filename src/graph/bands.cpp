@@ -1,6 +1,7 @@
 #include "bands.hpp"
 
 #include <algorithm>
+#include <numeric>
 
 #include "passes.hpp"
 
@@ -40,7 +41,8 @@ std::vector<i64> band_planner::deal(const graph& nest, std::span<space> spaces, 
     elements += items_of_form[form] * spaces[form].rows() * spaces[form].row_length();
   }
   const u32 threads = band_threads(widest);
-  // The registers suffice for so many threads, and the system keeps 1 KiB of shared memory for each block.
+  // The registers suffice for so many threads, and a block takes 1 KiB of shared memory for the system, and up to as
+  // much for its reductions.
   u32 resident = load.team_threads / threads;
   for (const teams::rows<axis>& each : rows)
     resident =
@@ -53,6 +55,11 @@ std::vector<i64> band_planner::deal(const graph& nest, std::span<space> spaces, 
     const u64 summed = summed_rows(own, load.column_sums[0]);
     // With one band the next nest would have no rows to reduce, and need another kernel.
     own.bands = std::max<u64>(2, std::min(summed, summed * own.row_length() / a_band));
+    // A team's rows are then all aligned alike.
+    const auto down =
+        std::ranges::find(own.axes, 0, [&](const axis& each) { return each.strides[load.column_sums[0]]; });
+    const u64 period = down == own.axes.end() ? 1 : 16 / std::gcd(down->strides[load.anchor], i64{16});
+    own.bands = std::max(period, own.bands / period * period);
     bands.push_back(static_cast<i64>(own.bands));
   }
   return bands;

@@ -202,7 +202,7 @@ class nest_cutter {
 
   void try_summing_in_bands(draft& d, u32 index) {
     task t = tasks_.all[index];
-    if (t.does != task::reduction || t.adds_bands || g_[t.makes].code != op::sum ||
+    if (bands_.gpu.shared_bytes == 0 || t.does != task::reduction || t.adds_bands || g_[t.makes].code != op::sum ||
         g_[t.makes].type != dtype::float32 || d.reductions.empty() || counts_of(t) != d.elements ||
         std::ranges::count(d.elements, 0) != 0 || !is_ready_in(d, t)) {
       return;

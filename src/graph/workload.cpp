@@ -1,5 +1,6 @@
 // What a pass asks of the device, for the choice of a policy.
 #include <algorithm>
+#include <bit>
 #include <eachwise/device/math/graph_functions.hpp>
 #include <eachwise/device/operands/functor.hpp>
 #include <set>
@@ -131,15 +132,15 @@ nest_ports ports_of(const graph& g, const pass_plan& plan, std::size_t strided) 
   for (std::size_t index = 0; index < plan.passes.size(); ++index)
     most_held = std::max(most_held, words_of(g, plan, index, load, true));
   if (held_arrays.size() == 1 && load.column_sums.empty()) load.stashed_bytes = 4 * most_held;
-  // Each reduction costs a thread about as much as two vectors do.
-  load.vectors = most_held != 0 && most_held <= 4 && ports.reductions.size() >= 2 && load.column_sums.empty() ? 8 : 4;
+  load.vectors = 4;
   // A thread spends hundreds of instructions on a row beside its elements, so fewer threads hold more of those.
   while (load.vectors > 1 && (load.vectors * most_held > 2 * input_words || load.vectors * instructions > 400))
     load.vectors /= 2;
   const bool holds_much = load.vectors * most_held > input_words;
-  if (holds_much || load.vectors > 4 || load.updates_scales || (most_held > 4 && !load.column_sums.empty()))
-    load.team_threads /= 2;
-  const u32 most_words = holds_much ? 2 * input_words : std::max(input_words, 6U * load.vectors);
+  if (holds_much || load.updates_scales || (most_held > 4 && !load.column_sums.empty())) load.team_threads /= 2;
+  // Each operand and each reduction adds to those instructions. With many, half as many threads take two rounds.
+  if (load.stashed_bytes != 0 && !load.updates_scales && strided + ports.reductions.size() >= 6) load.least_rounds = 2;
+  const u32 most_words = holds_much ? 2 * input_words : input_words;
   for (std::size_t index = 0; index < plan.passes.size(); ++index) {
     const u32 held = load.vectors * words_of(g, plan, index, load, true);
     int batch = load.vectors;
@@ -147,7 +148,13 @@ nest_ports ports_of(const graph& g, const pass_plan& plan, std::size_t strided) 
     ports.batches.push_back(batch);
   }
   // Where nothing stays in registers, a loop over the batches does the same with less code.
-  if (!load.reduces && !ports.batches.empty()) load.vectors = ports.batches[0];
+  if (!load.reduces && !ports.batches.empty()) {
+    load.vectors = ports.batches[0];
+    // Left alone, the compiler gives a short function of many arrays so many registers that too few threads wait for
+    // memory. A long one may need them.
+    const bool is_short = instructions <= 32 && widest[0] <= 4 && words_of(g, plan, 0, load, false) <= input_words;
+    if (!is_short || std::popcount(load.inputs) < 4) load.team_threads = split_threads;
+  }
   return ports;
 }
 

@@ -21,7 +21,8 @@ struct team_workload {
   bool updates_scales = false;  ///< it reads and stores a cell of each row
   std::vector<std::pair<i64, i64>> block_strides;  ///< by operand, within and across the blocks of `block_team`
   std::vector<u32> column_sums;                    ///< the operands that take the partial sums of `band_team`
-  u32 team_threads = 1024;                         ///< as in `row_program`
+  u32 team_threads = most_team_threads;            ///< as in `row_program`
+  u32 least_rounds = 1;                            ///< for a plain row of some length
 };
 
 /// A geometry with its strides, as a table holds them.
@@ -37,7 +38,7 @@ inline constexpr u32 static_shared_bytes = 8 << 10;
 
 /// The shared memory for one team's sum down the columns.
 inline u64 column_sum_bytes(i64 columns) {
-  return round_up(padded_column(static_cast<u32>(columns), true), 4) * sizeof(float);
+  return round_up(padded_column(static_cast<u32>(columns)), 4) * sizeof(float);
 }
 
 /// Small blocks wait less for each other's rows, and large ones leave fewer partial sums.
@@ -117,16 +118,15 @@ class rows {
 
   [[nodiscard]] team_layout in_blocks_of(u32 threads, bool stashes) const {
     geometry shape = shape_;
-    if (stashes)
-      shape.stashed_rounds =
-          static_cast<u8>(std::min(shape.rounds, stash_bytes / (threads * load_.vectors * load_.stashed_bytes)));
+    const u32 round_bytes = threads * load_.vectors * load_.stashed_bytes;
+    if (stashes) shape.stashed_rounds = static_cast<u8>(std::min(shape.rounds, stash_bytes / round_bytes));
     const u64 chunks = load_.reduces ? 1 : divide_up(vectors_, u64{shape.rounds} * load_.vectors * shape.team);
     u64 count = 1;
     for (const axis& each : axes_) count *= each.size;
     shape.split = divisor::of(shape.down_first ? count : chunks);
     shape.rows = count * chunks;
     team_layout made = packed(shape, threads, columns_, axes_, divide_up(shape.rows, threads / shape.team));
-    made.shared_bytes = stashes ? stash_bytes : 0;
+    made.shared_bytes = shape.stashed_rounds * round_bytes;
     return made;
   }
 
@@ -153,24 +153,24 @@ class rows {
  private:
   [[nodiscard]] bool is_contiguous(std::size_t k) const { return columns_.strides[k] == load_.element_bytes[k]; }
 
-  /// The threads that it takes to be quick about the single elements.
-  [[nodiscard]] u64 for_edges() const { return columns_.size % load_.lane_elements != 0 && vectors_ > 1 ? 4 : 1; }
+  /// Fewer threads would read too little of a cache line at once, and be slow about the single elements.
+  [[nodiscard]] u64 least_team() const {
+    return vectors_ > 1 && columns_.size % load_.lane_elements != 0 ? 4 : std::min<u64>(4, vectors_);
+  }
 
   /// The team follows from the row's length alone, so a row's bits do not depend on the others.
   void fit_whole_rows() {
-    // A short row's team would read too little of a cache line at once.
-    const u64 a_thread = vectors_ <= 32 ? std::min(load_.vectors, 4) : load_.vectors;
-    const u64 wanted = std::max<u64>(for_edges(), divide_up(vectors_, a_thread));
-    shape_.rounds = static_cast<u32>(divide_up(wanted, load_.team_threads));
+    const u64 wanted = std::max<u64>(least_team(), divide_up(vectors_, load_.vectors));
+    const u64 least_rounds = shape_.is_plain && wanted > 8 ? load_.least_rounds : 1;
+    shape_.rounds = static_cast<u32>(std::max(least_rounds, divide_up(wanted, load_.team_threads)));
     const u64 threads = divide_up(wanted, shape_.rounds);
     shape_.team = static_cast<u32>(threads <= 32 ? std::bit_ceil(threads) : round_up(threads, 32));
   }
 
   void fit_chunks() {
     constexpr u64 vectors_a_thread = 4;  // over which finding its row is spread
-    shape_.rounds = static_cast<u32>(vectors_a_thread / load_.vectors);
     shape_.team = static_cast<u32>(
-        std::min<u64>(32, std::bit_ceil(std::max(for_edges(), divide_up(vectors_, vectors_a_thread)))));
+        std::min<u64>(32, std::bit_ceil(std::max(least_team(), divide_up(vectors_, vectors_a_thread)))));
     // Where an array is contiguous along another axis, a warp spans that too, and reads whole sectors of both.
     for (std::size_t k = 0; k < load_.element_bytes.size() && !shape_.down_first; ++k) {
       const auto bytes = static_cast<i64>(load_.element_bytes[k]);
@@ -180,6 +180,8 @@ class rows {
       shape_.down_first = axes_[0].size >= 16;
       shape_.team = std::min(shape_.team, shape_.down_first ? 4U : 8U);
     }
+    const u64 a_thread = std::min(vectors_a_thread, divide_up(vectors_, shape_.team));
+    shape_.rounds = static_cast<u32>(divide_up(a_thread, load_.vectors));
   }
 
   const team_workload& load_;

@@ -20,6 +20,7 @@ struct basic_shaped_job {
 using shaped_job = basic_shaped_job<space>;
 
 /// The kernels that a program for shapes makes, in the order that they run.
+enum team_kind : u8 { row_teams, chunk_teams, finishing_teams, block_teams, band_teams };
 inline constexpr const char* team_names[] = {"row_team", "chunk_team", "finishing_team", "block_team", "band_team"};
 
 template <class Space>
@@ -31,7 +32,7 @@ class basic_team_schedule {
  public:
   basic_team_schedule(const basic_shaped_job<Space>& items, const team_workload& load, const card& gpu,
                       table_format format)
-      : gpu_(gpu), format_(format) {
+      : gpu_(gpu), format_(format), announces_all_(load.least_rounds > 1) {
     const auto is_split = [&](const Space& item) { return load.reduces && !item.suits_teams(); };
     const bool any_is_split = std::ranges::any_of(items.spaces, is_split);
     u64 elements = 0;
@@ -59,15 +60,15 @@ class basic_team_schedule {
       if (is_split(own) || (any_is_split && own.rows() < 1024)) {
         const auto [found, is_new] = in_chunks.try_emplace({which, addresses});
         if (is_new) found->second = teams::split(own, load, addresses, vectors_a_thread);
-        by_kernel[1].push_back({item, &found->second.first, partials_});
-        by_kernel[2].push_back({item, &found->second.second, partials_});
+        by_kernel[chunk_teams].push_back({item, &found->second.first, partials_});
+        by_kernel[finishing_teams].push_back({item, &found->second.second, partials_});
         partials_ += found->second.first.partials;
       } else {
         if (load.updates_scales && own.bands == 0) {
           const auto [found, is_new] = of_blocks.try_emplace({which, addresses});
           if (is_new) found->second = teams::in_blocks(own, load, addresses, block_rounds);
           if (found->second) {
-            by_kernel[3].push_back({item, &*found->second, 0});
+            by_kernel[block_teams].push_back({item, &*found->second, 0});
             continue;
           }
         }
@@ -78,7 +79,7 @@ class basic_team_schedule {
     const u32 block = load.reduces && widest > 32 ? widest * static_cast<u32>(divide_up(128, widest)) : 128;
     const u32 block_threads[] = {block, split_threads, split_threads, block_team_threads, band_threads(widest)};
     const bool has_bands = !load.column_sums.empty();
-    // A stash leaves room for one block on a multiprocessor, which short rows would not fill.
+    // A long row's stash leaves room for one block on a multiprocessor, which short rows would not fill.
     const bool stashes = gpu.shared_bytes > int{stash_bytes + static_shared_bytes} &&
                          std::ranges::all_of(in_teams, [](const auto& each) { return each.second.would_stash(); });
     std::map<const rows_type*, layout_type> in_blocks;
@@ -86,7 +87,8 @@ class basic_team_schedule {
       in_blocks.emplace(&rows, has_bands ? rows.in_bands_of(band_threads(widest), gpu.shared_bytes)
                                          : rows.in_blocks_of(block, stashes));
     }
-    for (const auto& [item, rows] : team_items) by_kernel[has_bands ? 4 : 0].push_back({item, &in_blocks.at(rows), 0});
+    for (const auto& [item, rows] : team_items)
+      by_kernel[has_bands ? band_teams : row_teams].push_back({item, &in_blocks.at(rows), 0});
     for (std::size_t k = 0; k < kernels.size(); ++k) {
       write(kernels[k], items.work, by_kernel[k], block_threads[k]);
       for (const placed& each : by_kernel[k]) shared_bytes_[k] = std::max(shared_bytes_[k], each.layout->shared_bytes);
@@ -145,7 +147,7 @@ class basic_team_schedule {
                     layout->words.size() * sizeof(u64));
       const u32 wave = gpu_.multiprocessors * row_for(gpu_.arch).threads_per_sm / threads;
       table.first_releasing_tile = table.tiles > wave ? table.tiles - wave : 0;
-      table.prefetching_tiles = gpu_.arch >= 90 ? wave / 4 : 0;
+      table.prefetching_tiles = gpu_.arch >= 90 ? (announces_all_ ? table.tiles : wave / 4) : 0;
       if (table.tiles != 0) to.start({{}, size_class, &table, {}, threads / 32, threads, gpu_.arch >= 90, 1, first});
       first += count;
     }
@@ -153,6 +155,7 @@ class basic_team_schedule {
 
   card gpu_;
   table_format format_;
+  bool announces_all_;  // so that a second round does not wait for memory
   u64 partials_ = 0;
   u32 shared_bytes_[std::size(team_names)]{};
 };

@@ -21,6 +21,7 @@ def both_layouts(function, shapes, others=lambda xs: []):
 for name in ("bias_gelu", "written_and_normalized", "layer_norm"):
     both_layouts(cases.ROWS[name], cases.MATRICES, lambda xs: [cases.last(xs)])
 both_layouts(cases.ROWS["layer_norm"], [(128, 32_776)], lambda xs: [cases.last(xs)])
+both_layouts(cases.modulated, [(37, 768), (5, 4096)], lambda xs: [cases.last(xs), cases.last(xs)])
 for name in ("sums", "both_ends"):
     both_layouts(cases.COLUMNS[name], [(3, 8), (1300, 64), (700, 3), (40, 769), (33, 5, 49), (2, 70_000)])
 both_layouts(lambda x: (x.softmax(-1) * x).sum(0), [(3, 8), (5000, 64), (700, 3), (900, 769), (1200, 2048)])

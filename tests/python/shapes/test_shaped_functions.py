@@ -1,6 +1,7 @@
 """The functions that people fuse, on lists that reach every kernel, and every way through each."""
 
 import functools
+import math
 import random
 
 import pytest
@@ -69,6 +70,25 @@ def test_rows_that_wait_in_shared_memory(name, dtype, gpu):
     check(ROWS[name], xs, last(xs))
 
 
+def modulated(x, scale, shift):
+    return F.layer_norm(x, x.shape[-1:]) * (1 + scale) + shift
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=name_of)
+def test_rows_that_take_two_rounds(dtype, device):
+    for shapes in ([(37, 768)], [(9, 264), (5, 4096), (3, 1000), (2, 16_392)], [(9, 264), (70, 64), (5, 1001)]):
+        xs = matrices(dtype, device, shapes)
+        assert check(modulated, xs, last(xs), last(xs)).launches == 1
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int16, torch.int32, torch.int64], ids=name_of)
+def test_every_misalignment_of_an_input(dtype, device):
+    """Each row of odd length starts elsewhere in a vector, and the other input at each of 16 places."""
+    xs = matrices(dtype, device, [(16, 67)] * 16)
+    others = [make((67 + offset,), dtype, device)[offset:] for offset in range(16)]
+    assert check(lambda x, other: (x ^ other, (x & other).amax(-1)), xs, others).launches == 1
+
+
 COLUMNS = {
     "sums": lambda x: (x.sum(0), x.mean(0, keepdim=True), x.amin(0), x.norm(dim=0)),
     "centred": lambda x: (x - x.mean(0)) / (x.std(0, correction=0) + 1),
@@ -109,6 +129,13 @@ def test_sums_down_the_columns_of_reduced_rows(name, dtype, device):
     for shapes in (ragged, [(20_011, 72)], [(2, 1100, 1001)], [(3, 20_000), (2000, 2)], [(0, 4), (5, 1), (9, 2, 3)]):
         check(ROWS_AND_COLUMNS[name], matrices(dtype, device, shapes), matrices(dtype, device, shapes))
     check(ROWS_AND_COLUMNS[name], *([scattered(shape, dtype, device) for shape in ragged] for _ in range(2)))
+
+
+def test_sums_down_the_columns_at_every_misalignment(device):
+    for shape, offset in [((3, 35), 0), ((5000, 35), 3), ((2100, 513), 1), ((4, 300, 130), 7), ((700, 256), 5)]:
+        x = make((math.prod(shape) + offset,), torch.bfloat16, device)[offset:].view(shape)
+        check(ROWS_AND_COLUMNS["both_means"], [x], [x.clone()])
+        check(ROWS_AND_COLUMNS["weight_and_bias"], [x], [make(shape, torch.bfloat16, device)])
 
 
 @pytest.mark.parametrize("name", ["weight_and_bias", "overwritten"])

@@ -16,36 +16,32 @@ EACHWISE_DEVICE float* sums_of(const geometry& shape, u32 sum, u32 position) {
   return reinterpret_cast<float*>(column_sums) + (sum * shape.teams + position) * shape.sums_pitch;
 }
 
+/// The sums start at the first aligned column, and the head's come last. A team's rows all have the same head.
 struct column_sum {
   using element = float;
   float* sums;
-  u32 first;  ///< the thread's first column
-
-  template <int N, class Results>
-  EACHWISE_DEVICE void put(const stretch<N>& at, int v, const Results& results) {
-    struct alignas(N < 4 ? 4 * N : 16) vector {
-      float lane[N];
-    };
-    auto& place = *reinterpret_cast<vector*>(sums + padded_column(first + static_cast<u32>(at.column(v)), true));
-    const auto values = results.template as<float>();
-    vector totals = place;
-    EACHWISE_UNROLL
-    for (int j = 0; j < N; ++j) totals.lane[j] += values.get(j);
-    place = totals;
-  }
+  int first;  ///< the thread's first column, counted from there
+  int columns;
 
   template <class Place, class Results>
   EACHWISE_DEVICE void put(const Place& at, int v, const Results& results) {
+    struct alignas(Place::lanes < 4 ? 4 * Place::lanes : 16) vector {
+      float lane[Place::lanes];
+    };
+    int column = first + static_cast<int>(at.column(v));
+    if (same<Place, lone_element> && column < 0) column += columns;
+    auto& place = *reinterpret_cast<vector*>(sums + padded_column(column));
     const auto values = results.template as<float>();
-    const u32 column = first + static_cast<u32>(at.column(v));
+    vector totals = place;
     EACHWISE_UNROLL
-    for (int j = 0; j < Place::lanes; ++j) sums[padded_column(column + j, false)] += values.get(j);
+    for (int j = 0; j < Place::lanes; ++j) totals.lane[j] += values.get(j);
+    place = totals;
   }
 };
 
 template <int Sum, class Team>
 EACHWISE_DEVICE column_sum summed(const Team& team) {
-  return {sums_of(team.shape, Sum, team.position), static_cast<u32>(team.first)};
+  return {sums_of(team.shape, Sum, team.position), team.rank * Team::lanes, static_cast<int>(team.shape.columns)};
 }
 
 template <class Program>
@@ -69,16 +65,18 @@ struct band_team : row_team<Program> {
   EACHWISE_DEVICE void run(Program& program) {
     const u32 words = count(typename Program::sums{}) * shape.teams * shape.sums_pitch;
 #pragma unroll 1
-    for (u32 word = threadIdx.x; word < words; word += blockDim.x) sums_of(shape, 0, 0)[word] = 0;
+    for (u32 word = 4 * threadIdx.x; word < words; word += 4 * blockDim.x)
+      *reinterpret_cast<aligned_words<4>*>(sums_of(shape, 0, 0) + word) = {};
     __syncthreads();
     const auto step = static_cast<u32>(shape.split.value) * shape.teams;
 #pragma unroll 1
     for (auto left = static_cast<int>(shape.rows - band * shape.teams); left > 0; left -= step) {
       this->is_active = position < shape.teams && static_cast<int>(position) < left;
-      if (static_cast<int>(position + step) < left) this->template announce<true>(step);
+      // A plain row has all its loads in flight anyway, and is up to a tenth slower for being announced.
+      if (!shape.is_plain && static_cast<int>(position + step) < left) this->template announce<true>(step);
       base::run(program);
-      // The next turn writes the reductions' shared memory again, and unless it is plain, other threads' columns.
-      if (shape.team > 32 || !shape.is_plain) __syncthreads();
+      // The next turn writes the reductions' shared memory again.
+      if (shape.team > 32) __syncthreads();
       EACHWISE_UNROLL
       for (int k = 0; k < Program::operands; ++k)
         this->offsets[k] += step * shape.template stride_between_rows<Program::operands>(k);
@@ -100,12 +98,17 @@ struct band_team : row_team<Program> {
   }
 
   EACHWISE_DEVICE void store_sum(u32 sum, u64 row, i64 stride) const {
+    const auto between_rows = static_cast<u32>(shape.template stride_between_rows<Program::operands>(Program::anchor));
+    const u32 first_row = this->anchor_address() - position * between_rows;
+    const auto columns = static_cast<u32>(shape.columns);
 #pragma unroll 1
-    for (u32 column = threadIdx.x; column < shape.columns; column += blockDim.x) {
+    for (u32 column = threadIdx.x; column < columns; column += blockDim.x) {
       float total = 0;
-#pragma unroll 1
-      for (u32 team = 0; team < shape.teams; ++team)
-        total += sums_of(shape, sum, team)[padded_column(column, shape.is_plain)];
+#pragma unroll 4
+      for (u32 team = 0; team < shape.teams; ++team) {
+        const u32 head = this->head_at(first_row + team * between_rows);
+        total += sums_of(shape, sum, team)[padded_column(column - head + (column < head ? columns : 0))];
+      }
       write_as(global_address(row + band * shape.results * sizeof(float) + column * stride), total);
     }
   }

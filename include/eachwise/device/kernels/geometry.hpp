@@ -93,6 +93,8 @@ struct geometry_link {
   EACHWISE_FN u64 partials_before() const { return bits >> 16; }
 };
 
+inline constexpr u32 most_team_threads = 1024;
+
 /// The block of the kernels that split a reduction.
 inline constexpr u32 split_threads = 256;
 
@@ -100,11 +102,11 @@ inline constexpr u32 split_threads = 256;
 inline constexpr u32 stash_bytes = 192 << 10;
 
 /// Of band_team.hpp: a column's place among the sums in shared memory. The padding keeps a warp's accesses in different
-/// banks, which in a plain row take four columns at once.
-EACHWISE_FN constexpr u32 padded_column(u32 column, bool is_plain) { return column + column / 32 * (is_plain ? 4 : 1); }
+/// banks.
+EACHWISE_FN constexpr u32 padded_column(u32 column) { return column + column / 32 * 4; }
 
 /// Of block_team.hpp.
 inline constexpr int block_elements = 64;
-inline constexpr u32 block_team_threads = 128;
+inline constexpr u32 block_team_threads = 256;  ///< whose scales fill a cache line; half as many are 5% slower
 
 }  // namespace eachwise::detail

@@ -1,5 +1,6 @@
 // Threads that share a row, or in a pass without reductions a chunk of one. Short rows share a warp, and a long one has
-// up to a block. The kernel has the program twice: unrolled for plain items, and as a short loop for any other.
+// up to a block. The kernel has the program twice: unrolled for plain items, and as a short loop for any other. As one,
+// the two take more registers, and plain rows lose a tenth of their speed.
 //
 // Of the geometry: `rows` counts the teams. `split` parts a team's number into its row and its chunk; the chunks of a
 // row are neighbours, unless an operand is transposed (`down_first`).
@@ -52,7 +53,7 @@ template <class Program>
 struct row_team : team<Program> {
   using base = team<Program>;
   using base::is_active, base::shape;
-  static constexpr u32 most_threads = Program::reduces ? Program::team_threads : split_threads;
+  static constexpr u32 most_threads = Program::team_threads;
 
   u32 position;  ///< of the team in its block
   int rank;
@@ -70,7 +71,7 @@ struct row_team : team<Program> {
     if (!Program::reduces) before = (down_first ? major : minor) * (shape.rounds * Program::vectors * shape.team);
   }
 
-  /// Asks the cache for the team's first round, of its own row or of a later one. Each thread asks for one line.
+  /// Asks the cache for the team's first two rounds, of its own row or of a later one. A thread asks for one line.
   template <bool IsAhead = false>
   EACHWISE_DEVICE void announce(u32 rows_ahead = 0) const {
     if (is_active) announce<IsAhead>(rows_ahead, indices_below<(Program::operands < 32 ? Program::operands : 32)>{});
@@ -91,6 +92,17 @@ struct row_team : team<Program> {
     return {this->template source<partials_out<Reducer>, K>().reducer, shape.team, position * (shape.team / 32)};
   }
 
+  /// The low bits of the address of the anchor's row.
+  EACHWISE_DEVICE u32 anchor_address() const {
+    return static_cast<u32>(this->template source<u64, Program::anchor>() + this->offsets[Program::anchor]);
+  }
+
+  /// The columns before the first aligned one, where the anchor's row has that address.
+  EACHWISE_DEVICE int head_at(u32 address) const {
+    constexpr u32 period = Program::anchor_bytes * base::lanes <= 16 ? base::lanes : 16 / Program::anchor_bytes;
+    return shape.peels ? static_cast<int>(-address / Program::anchor_bytes % period) : 0;
+  }
+
   /// For vectors that start after `head` columns. Gives the number of whole ones from the thread's first on.
   EACHWISE_DEVICE int start_after(int head) {
     const u64 rest = static_cast<u64>(shape.columns - head) / base::lanes - before;
@@ -102,8 +114,8 @@ struct row_team : team<Program> {
   template <bool IsAhead, int... K>
   EACHWISE_DEVICE void announce(u32 rows_ahead, indices<K...> /*k*/) const {
     const u64 left = shape.columns - before * base::lanes;
-    const u32 round = shape.team * Program::vectors * base::lanes;
-    const u32 columns = left < round ? static_cast<u32>(left) : round;
+    const u32 share = shape.team * (shape.rounds < 2 ? 1 : 2) * Program::vectors * base::lanes;
+    const u32 columns = left < share ? static_cast<u32>(left) : share;
     const auto of_operand = [&](int k, u64 row) {
       const auto bytes = static_cast<u32>(shape.stride(k));
       if (IsAhead) row += rows_ahead * shape.template stride_between_rows<Program::operands>(k);
@@ -161,17 +173,14 @@ template <class Program>
 struct any_rows : row_team<Program> {
   using base = row_team<Program>;
   using base::lanes, base::rank, base::shape, base::vectors;
-  int head = 0;  ///< the columns before the first aligned one
-  int edges;     ///< those, and the ones after the last whole vector
-  int end;
+  int head;
+  int edges;  ///< the head's columns, and the ones after the last whole vector
+  int end;    ///< of the team's chunk
 
-  EACHWISE_DEVICE explicit any_rows(const base& common) : base(common) {
-    if (shape.peels) {
-      constexpr u32 period = Program::anchor_bytes * lanes <= 16 ? lanes : 16 / Program::anchor_bytes;
-      const u64 address = this->template source<u64, Program::anchor>() + this->offsets[Program::anchor];
-      head = static_cast<int>(static_cast<u32>(-address) / Program::anchor_bytes % period);
-    }
-    end = this->start_after(head);
+  EACHWISE_DEVICE explicit any_rows(const base& common) : base(common), head(this->head_at(this->anchor_address())) {
+    const auto reach = static_cast<int>(shape.rounds * vectors * shape.team);
+    const int whole = this->start_after(head);
+    end = whole < reach ? whole : reach;
     const auto tail = static_cast<int>(static_cast<u32>(shape.columns - head) % lanes);
     edges = this->is_active && this->before == 0 ? head + tail : 0;
   }
@@ -181,21 +190,19 @@ struct any_rows : row_team<Program> {
                              const Passing& /*passing*/, Out&... out) {
     constexpr indices_below<sizeof...(Out)> outputs;
     const auto step = static_cast<int>(shape.team);
-    const auto reach = static_cast<int>(shape.rounds) * vectors * step;
-    const int stop = end < reach ? end : reach;
 #pragma unroll 1
-    for (int edge = rank; edge < edges; edge += step) {
-      const i64 column = edge < head ? edge : shape.columns - edges + edge;
-      run_vector(f, lone_element{column - head - rank * lanes}, 0, inputs, outputs, out...);
-    }
-#pragma unroll 1
-    for (int index = 0; index < stop; index += step) {
-      const near_vector<lanes> here{index, index + 1 < end && (index != 0 || this->first >= lanes)};
-      if (const near_vector<lanes> later{index + vectors * step, false}; later.index < stop)
+    for (near_vector<lanes> here{0}; here.index < end; here.index += step) {
+      if (const near_vector<lanes> later{here.index + 2 * vectors * step}; later.index < end)
         inputs([&](auto&... in) { (in.announce(later, shape.streams), ...); });
       start_loads<1>(inputs, here, 0);
       finish_loads<1>(inputs, here, 0);
       run_vector(f, here, 0, inputs, outputs, out...);
+    }
+    // Last, when their lines are in the cache.
+#pragma unroll 1
+    for (int edge = rank; edge < edges; edge += step) {
+      const i64 column = edge < head ? edge : shape.columns - edges + edge;
+      run_vector(f, lone_element{column - head - rank * lanes}, 0, inputs, outputs, out...);
     }
   }
 };

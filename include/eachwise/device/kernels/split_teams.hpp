@@ -120,7 +120,7 @@ struct chunk_team : team<Program> {
       for (u32 done = 0; done < shape.rounds * vectors; done += Batch) {
         plain_vector places[Batch];
         EACHWISE_UNROLL
-        for (int v = 0; v < Batch; ++v) start_loads<1>(inputs, places[v] = plain_place(done + v), v);
+        for (int v = 0; v < Batch; ++v) start_loads<1>(inputs, places[v] = plain_vector_at(done + v), v);
         EACHWISE_UNROLL
         for (int v = 0; v < Batch; ++v) {
           if (!places[v].is_there) continue;
@@ -155,7 +155,7 @@ struct chunk_team : team<Program> {
     EACHWISE_DEVICE i64 offset(int k) const { return row * shape->stride_between_rows<Program::operands>(k); }
   };
 
-  EACHWISE_DEVICE plain_vector plain_place(u32 done) const {
+  EACHWISE_DEVICE plain_vector plain_vector_at(u32 done) const {
     const u32 turn = static_cast<u32>(first_turn) + done * shape.teams;
     const u32 row = shape.split.quotient(turn);
     const u32 index = static_cast<u32>(first_vector) + (turn - row * static_cast<u32>(shape.split.value)) * shape.team;
@@ -170,7 +170,6 @@ struct chunk_team : team<Program> {
     place.index = first_vector + (shape.keeps_columns ? 0 : shape.split.take(turn) * shape.team);
     const i64 left = is_there ? shape.columns - place.index * lanes : 0;
     place.elements = left < lanes ? static_cast<int>(left) : lanes;
-    place.is_inside = left >= 2 * lanes && place.index != 0;
     shape.add_offsets(place.offsets, turn, 0, shape.reduced_axes);
     return place;
   }

@@ -19,8 +19,9 @@ struct row_program {
   static constexpr int anchor = Anchor;
   static constexpr int anchor_bytes = AnchorBytes;
   static constexpr bool reduces = Reduces;
-  static constexpr bool stashes = Stashes;   ///< one array is held from pass to pass
-  static constexpr u32 team_threads = 1024;  ///< at most; with half as many, each has twice the registers
+  static constexpr bool stashes = Stashes;  ///< one array is held from pass to pass
+  /// The largest block. With half as many threads, each has twice the registers.
+  static constexpr u32 team_threads = Reduces ? most_team_threads : split_threads;
 };
 
 /// A block's item, and a thread's row in it.

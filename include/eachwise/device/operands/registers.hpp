@@ -202,6 +202,14 @@ struct registers {
   }
 };
 
+EACHWISE_FN u32 funnel_shift(u32 low, u32 high, u32 bits) {
+#if EACHWISE_ARCH
+  return __funnelshift_r(low, high, bits);
+#else
+  return static_cast<u32>(((u64{high} << 32) | low) >> bits);
+#endif
+}
+
 /// The aligned accesses that cover N elements at any address. Loading and shifting are separate steps, so that every
 /// load of a tile is in flight before the first is waited for.
 template <class T, int N>
@@ -254,14 +262,6 @@ struct window {
       EACHWISE_UNROLL
       for (int i = 0; i + 2 < run::words + width / 4; ++i) word[i] = word[i + 2];
     }
-  }
-
-  EACHWISE_FN static u32 funnel_shift(u32 low, u32 high, u32 bits) {
-#if EACHWISE_ARCH
-    return __funnelshift_r(low, high, bits);
-#else
-    return static_cast<u32>(((u64{high} << 32) | low) >> bits);
-#endif
   }
 };
 

@@ -32,7 +32,6 @@ template <int N>
 struct near_vector {
   static constexpr int lanes = N;
   int index;
-  bool is_inside;  ///< the row has a vector's worth of elements on either side
 
   EACHWISE_DEVICE int count(int /*v*/) const { return N; }
   EACHWISE_DEVICE i64 column(int /*v*/) const { return i64{index} * N; }
@@ -56,7 +55,6 @@ struct far_vector {
   i64 offsets[Operands];
   i64 index;
   int elements;
-  bool is_inside;
 
   EACHWISE_DEVICE int count(int /*v*/) const { return elements; }
   EACHWISE_DEVICE i64 column(int /*v*/) const { return index * N; }
@@ -85,15 +83,32 @@ EACHWISE_DEVICE registers<T, N> repeat(u64 address) {
   return all;
 }
 
+/// Consecutive elements at any address. It reads no byte after them, and before them only within their first word.
+template <class T, int N>
+EACHWISE_DEVICE registers<T, N> load_unaligned(u64 address) {
+  using run = registers<T, N>;
+  constexpr int piece = element_access<T>;
+  if constexpr (piece >= 4 || run::bytes % 4 != 0) {
+    return run::template load<piece>(global_address(address));
+  } else {
+    const u32 offset = address % 4;
+    const u8* const from = global_address(address - offset);
+    run words = run::template load<4>(from);
+    u32 last = 0;
+    EACHWISE_UNROLL
+    for (u32 at = 0; at + piece < 4; at += piece) {
+      if (at < offset) last |= u32{read_as<choose_t<piece == 1, u8, u16>>(from + run::bytes + at)} << 8 * at;
+    }
+    EACHWISE_UNROLL
+    for (int w = 0; w < run::words; ++w)
+      words.word[w] = funnel_shift(words.word[w], w + 1 < run::words ? words.word[w + 1] : last, 8 * offset);
+    return words;
+  }
+}
+
 /// Lanes beyond `count` repeat the last element, so that the functor sees only values that are there.
 template <class T, int N>
-__device__ __noinline__ registers<T, N> gather(u64 address, i64 stride, int count, bool is_inside) {
-  if constexpr (N * sizeof(T) >= 4 && N > 1) {
-    if (is_inside && stride == sizeof(T)) {
-      const u32 offset = address % window<T, N>::width;
-      return window<T, N>::load(global_address(address), offset).elements(offset);
-    }
-  }
+__device__ __noinline__ registers<T, N> gather(u64 address, i64 stride, int count) {
   if (stride == 0) return repeat<T, N>(address);
   registers<T, N> all{};
   EACHWISE_UNROLL
@@ -164,8 +179,12 @@ struct strided_in : strided<T, N, K> {
   EACHWISE_DEVICE void finish_loads(const Place& at, int v) {
     if constexpr (plain_place<Place>) {
       if (this->stride == 0) held[v] = repeat<T, N>(this->address(at, v, 0));
-    } else if (!this->is_direct(at, v)) {
-      held[v] = gather<T, N>(this->address(at, v, this->stride), this->stride, at.count(v), at.is_inside);
+    } else if (this->is_direct(at, v)) {
+      return;
+    } else if (this->stride == sizeof(T) && at.count(v) == N) {
+      held[v] = load_unaligned<T, N>(this->address(at, v, sizeof(T)));
+    } else {
+      held[v] = gather<T, N>(this->address(at, v, this->stride), this->stride, at.count(v));
     }
   }
 
