@@ -63,6 +63,9 @@ class Session:
     def scripts(self, path: Path) -> None:
         self.python().scripts(path)
 
+    def llama(self, path: Path) -> None:
+        self.python().llama(path)
+
     def cpp(self, path: Path, *arguments: str) -> None:
         command = [self.build / "bench/eachwise_bench", "--models", _SHAPES, "--csv", path, *arguments]
         subprocess.run(command, check=True, stdout=sys.stderr)
@@ -112,6 +115,7 @@ STEPS: dict[str, Callable[[Session, Path], None]] = {
     "python-rules.csv": Session.suite,
     "python-memory.csv": Session.suite,
     "scripts.json": Session.scripts,
+    "llama.json": Session.llama,
     "python-overloads.csv": Session.suite,
     "cpp-largest.csv": _cpp("--rows", _ONE_ARRAY, "--sizes", "31"),
     "startup.json": Session.startup,

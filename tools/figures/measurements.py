@@ -142,6 +142,7 @@ class Card:
         self.machine = read_json(folder / "machine.json")
         self.startup = read_json(folder / "startup.json")
         self.scripts = read_json(folder / "scripts.json")
+        self.llama = read_json(folder / "llama.json")
         self.study = list(_lines(folder, "study.csv"))
         self._cuda_tile = _cpp_rows(folder, "tile.csv")
         self._python = _python_rows(folder)

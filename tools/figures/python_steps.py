@@ -10,6 +10,7 @@ import json
 import multiprocessing
 import os
 import runpy
+import subprocess
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -74,6 +75,10 @@ def _calls(suite: str, dtypes: str = "", ops: str = "", workloads: str = "") -> 
     ]
 
 
+def _both_passes(ops: str) -> str:
+    return " ".join(f"{op} {op}.backward" for op in ops.split())
+
+
 _WITH_COMPILE = "python-compile"
 _STEPS = {
     "python-lists": _calls("lists"),
@@ -91,9 +96,11 @@ _STEPS = {
     "python-rules": _calls("rules"),
     "python-memory": _calls("memory"),
     "python-compiled-shapes": [
-        *_calls("shapes", ops="bias_gelu swiglu channel_scale channel_scale_last rope transposed"),
+        *_calls("shapes", ops=f"{_both_passes('bias_gelu swiglu channel_scale channel_scale_last rope')} transposed"),
         *_calls(
-            "shapes", ops="rms_norm modulated_layer_norm softmax", workloads="rows_64 rows_768 rows_4097 rows_131072"
+            "shapes",
+            ops=_both_passes("rms_norm modulated_layer_norm softmax"),
+            workloads="rows_64 rows_768 rows_4096 rows_4097 rows_131072",
         ),
     ],
     "python-compiled-step": _calls("optimizers", ops="AdamW.2", workloads="resnet50"),
@@ -137,7 +144,7 @@ def _rounded(value: float | None) -> str:
 
 def _lines(call: Call, workload: Workload, with_compile: bool) -> list[list[object]]:
     started = time.monotonic()
-    row = rows.measure(call.op, call.case, workload, ceiling(), with_compile)
+    row = rows.measure(call.op, call.case, workload, ceiling(), with_compile or call.suite == "memory")
     print(f"{call.op} {workload.name} {call.dtype}: {time.monotonic() - started:.2f} s", file=sys.stderr)
     job = ["compile" if with_compile else call.suite, call.op, workload.name, call.dtype, _rounded(row.floor_us)]
     peak = max(row.state_bytes.values()) if row.state_bytes else None
@@ -177,6 +184,11 @@ def _printed(script: Path, is_enabled: bool) -> dict[str, Any]:
         runpy.run_path(str(script), run_name="__main__")
     found: dict[str, Any] = json.loads(output.getvalue().splitlines()[-1])
     return found
+
+
+def llama(path: Path) -> None:
+    printed = subprocess.check_output([sys.executable, ROOT / "examples/llama.py"], text=True)
+    path.write_text(printed.splitlines()[-1] + "\n")
 
 
 def scripts(path: Path) -> None:

@@ -204,6 +204,15 @@ def shapes(cards: list[Card]) -> str:
     return by_card(cards, "function | workload", rows, columns)
 
 
+def llama(cards: list[Card]) -> str:
+    columns: dict[str, Callable[[Card, str], str]] = {
+        "ms a step": lambda card, who: amount(card.llama[who]["step_ms"]),
+        "peak GiB": lambda card, who: amount(card.llama[who]["peak_gib"]),
+        "tenth loss": lambda card, who: f"{card.llama[who]['losses'][9]:.4f}",
+    }
+    return by_card(cards, "Llama", {"eager": "eager", "`@ew.fuse`": OURS, "`torch.compile`": "torch.compile"}, columns)
+
+
 def startup(cards: list[Card]) -> str:
     steps = {step: step for card in cards for step in card.startup}
     return by_card(cards, "step", steps, {"seconds": lambda card, step: f"{card.startup[step]:.3g}"})

@@ -36,6 +36,7 @@ def tables(root: Path) -> dict[str, Callable[[list[Card]], str]]:
         "rules": python_tables.rules,
         "memory": python_tables.memory,
         "compiled-step": python_tables.compiled_step,
+        "llama": python_tables.llama,
         "unedited-scripts": python_tables.unedited_scripts,
         "under-enable": python_tables.under_enable,
         "python-reductions": python_tables.reductions,

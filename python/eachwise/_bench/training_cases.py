@@ -89,7 +89,7 @@ def _case(rank: int) -> Case:
 
         return Inputs(ours, {"torch": stock}, check, bytes_moved(_trained(model)))
 
-    return Case(inputs, can_be_captured=False)
+    return Case(inputs, can_be_captured=False, is_interleaved=True)
 
 
 CASES = {"full": _case(0), "lora": _case(_LORA_RANK)}
