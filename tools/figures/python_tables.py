@@ -223,7 +223,9 @@ def _losses(card: Card) -> Iterable[list[str]]:
     speeds: defaultdict[tuple[str, ...], list[tuple[float, str]]] = defaultdict(list)
     for row in card.python_rows():
         for clock, times in (("GPU", row.gpu), ("eager", row.eager)):
-            peers = {name: time for name, time in times.items() if name != OURS}
+            # Another suite has the other peers of a row that is timed beside torch.compile.
+            names = times.keys() & {"compile"} if row.suite == "compile" else times.keys() - {OURS}
+            peers = {name: times[name] for name in sorted(names)}
             if peers and OURS in times and min(peers.values()) < SLOWER * times[OURS]:
                 peer = min(peers, key=peers.__getitem__)
                 where = (f"`{row.workload}`", SHORT_DTYPES[row.dtype], clock, peer)
