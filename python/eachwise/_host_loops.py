@@ -13,13 +13,14 @@ from . import _build
 from ._paths import cache_folder, native_folder
 
 _FLAGS = "-std=c++20 -O3 -fPIC -shared -fvisibility=hidden -fno-math-errno -fno-trapping-math -ffp-contract=off"
+_SCHEDULING = "-fschedule-insns"  # interleaves a loop's chains, which gains 5 to 10% on 16-bit steps; clang ignores it
 _headers_key = functools.cache(_build.cache_key)
 
 
 @functools.cache
 def load(source: str, instructions: str) -> int:
     """The library's handle. Without one, which is 0, the call gives the same bits more slowly."""
-    flags = [*_FLAGS.split(), *instructions.split()]
+    flags = [*_FLAGS.split(), _SCHEDULING, *instructions.split()]
     key = "loops-" + hashlib.sha256(f"{_headers_key()} {flags} {source}".encode()).hexdigest()[:32]
     folder = cache_folder("kernels")
     try:
