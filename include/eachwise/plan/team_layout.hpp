@@ -158,7 +158,7 @@ class rows {
     return vectors_ > 1 && columns_.size % load_.lane_elements != 0 ? 4 : std::min<u64>(4, vectors_);
   }
 
-  /// The team follows from the row's length alone, so a row's bits do not depend on the others.
+  /// The team follows from the rows' length and alignment alone, so a row's bits do not depend on the other items.
   void fit_whole_rows() {
     const u64 wanted = std::max<u64>(least_team(), divide_up(vectors_, load_.vectors));
     const u64 least_rounds = shape_.is_plain && wanted > 8 ? load_.least_rounds : 1;
