@@ -92,8 +92,9 @@ bool is_count_for(const at::Tensor& parameter, const at::Tensor& count) {
 /// and of each name; their number in each group; their positions; and whether all are plain, real and on one device.
 /// None if a gradient or some state is missing or does not fit. Unless it `checks_state`, it leaves that of uniform
 /// parameters to the engine, which reads every tensor anyway. Only the first `alike` names are checked at all.
+/// `taken` is None, or for each group a byte for each parameter, which is 0 if that is to be left out.
 py::object gather_step(const py::list& groups, const py::dict& state, const py::tuple& names, const py::object& firsts,
-                       bool checks_state, std::size_t alike) {
+                       bool checks_state, std::size_t alike, const py::object& taken) {
   std::vector<PyObject*> stepped;
   gradient_list gradients;
   c10::SmallVector<const at::Tensor*, 512> found;
@@ -106,9 +107,10 @@ py::object gather_step(const py::list& groups, const py::dict& state, const py::
     if (!find_gradients(entries_in(listed), false, found)) return py::none();
     const std::size_t before = stepped.size();
     const i64 first = firsts.is_none() ? -1 : py::list(firsts)[counts.size()].cast<i64>();
+    const auto mask = taken.is_none() ? std::string_view() : py::list(taken)[counts.size()].cast<std::string_view>();
     if (before == 0) gradients.tensors.reserve(found.size());
     for (std::size_t i = 0; i < found.size(); ++i) {
-      if (found[i] == nullptr) continue;
+      if (found[i] == nullptr || (i < mask.size() && mask[i] == 0)) continue;
       stepped.push_back(entries_in(listed)[i]);
       gradients.tensors.push_back(*found[i]);
       if (first >= 0) positions.append(first + static_cast<i64>(i));

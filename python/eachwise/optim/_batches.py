@@ -175,10 +175,9 @@ def _gather_by_kind(run: Run, moments: Moments, optimizer: Any) -> list[Batch] |
         return None
     batches: list[Batch] = []
     for kind, taken in kinds:
-        groups = list(map(list, map(itertools.compress, run.parameters, taken)))
-        firsts = run.firsts and list(itertools.accumulate(map(len, groups[:-1]), initial=0))
         names, alike = names_of(kind, AVERAGE in run.state_names)
-        found = _binding.load().gather_step(groups, states, names, firsts, True, 1 if kind.is_offloaded else alike)
+        checked = 1 if kind.is_offloaded else alike
+        found = _binding.load().gather_step(run.parameters, states, names, run.firsts, True, checked, taken)
         if found is None:
             return None
         columns, counts, positions, is_uniform = found
@@ -187,9 +186,6 @@ def _gather_by_kind(run: Run, moments: Moments, optimizer: Any) -> list[Batch] |
         by_name = dict(zip(names[1:], columns[3:], strict=True))
         if (state := as_operands(kind, columns[0], by_name, moments, asker)) is None:
             return None
-        if run.firsts:
-            places = list(itertools.chain(*map(itertools.compress, map(itertools.count, run.firsts), taken)))
-            positions = tuple(map(places.__getitem__, positions))
         batches += _batches(run, run.operands(names, columns[:3] + state, counts, positions), is_uniform, kind)
     return batches
 
@@ -204,7 +200,7 @@ def _gather(runs: list[Run], optimizer: Any, checks_state: bool) -> list[Batch] 
             batches += by_kind
             continue
         names, states = run.state_names, optimizer.state
-        found = _binding.load().gather_step(run.parameters, states, names, run.firsts, checks_state, len(names))
+        found = _binding.load().gather_step(run.parameters, states, names, run.firsts, checks_state, len(names), None)
         if found is None:
             return None
         columns, counts, positions, is_uniform = found

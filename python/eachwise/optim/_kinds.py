@@ -54,8 +54,8 @@ def _kind(param: Tensor, spec: Any, moments: Moments, in_8_bits: bool, bits: int
 
 def kinds_of(
     groups: list[Sequence[Tensor]], group: Group, moments: Moments, asker: Any
-) -> list[tuple[Kind, list[list[bool]]]] | None:
-    """Each kind, with the parameters of each group that are of it; None if one is no tensor.
+) -> list[tuple[Kind, list[bytes]]] | None:
+    """Each kind, with a byte for each parameter of each group that says whether it is of it; None if one is no tensor.
 
     `asker` tells apart the functions that the moments start from.
     """
@@ -75,11 +75,12 @@ def kinds_of(
         ]
         # Coded ones go first: all later batches are checked before they run, which takes longer for those.
         distinct = sorted(dict.fromkeys(itertools.chain(*kinds)), key=operator.itemgetter(0, 1), reverse=True)
-        known.append([(kind, [list(map(kind.__eq__, each)) for each in kinds]) for kind in distinct])
-    found: list[tuple[Kind, list[list[bool]]]] = known[0]
+        known.append([(kind, [bytes(map(kind.__eq__, each)) for each in kinds]) for kind in distinct])
+    found: list[tuple[Kind, list[bytes]]] = known[0]
     return found
 
 
+@functools.lru_cache(maxsize=256)
 def names_of(kind: Kind, has_average: bool) -> tuple[tuple[str, ...], int]:
     """Its state's, and how many of them come before those that lack the parameter's shape."""
     names = [STEP, *(name + CODES if is_coded else name for name, is_coded in kind.moments)]
