@@ -71,16 +71,15 @@ void gpu_shaped(const gpu_target<Policy>& target, const Space& work, const Array
   constexpr bool reduces = (Out::type::reduces || ...);
   constexpr team_choices<inputs, array_bytes<typename In::type>()..., array_bytes<typename Out::type>()...> chosen;
   using base = row_program<chosen.lane_elements, reduces ? 4 : chosen.batch, count, chosen.anchor, chosen.anchor_bytes,
-                           reduces, false>;
+                           reduces, false, reduces ? most_team_threads : split_threads>;
   using program = functor_program<base, chosen.batch, F, type_list<typename In::type...>,
                                   type_list<typename team_output<Out>::type...>>;
   static constexpr table_format format{1, 1, sizeof(program) + alignof(program)};
   using table = tile_table<table_bytes(1)>;
   const void* kernels[std::size(team_names)] = {reinterpret_cast<const void*>(&team_kernel<row_team, table, program>)};
-  if constexpr (reduces) {
-    kernels[chunk_teams] = reinterpret_cast<const void*>(&team_kernel<chunk_team, table, program>);
-    kernels[finishing_teams] = reinterpret_cast<const void*>(&team_kernel<finishing_team, table, program>);
-  }
+  if constexpr (reduces)
+    kernels[chunk_teams] = kernels[finishing_teams] =
+        reinterpret_cast<const void*>(&team_kernel<split_team, table, program>);
 
   late<team_workload, Space> load{{u32{array_bytes<typename In::type>()}..., u32{array_bytes<typename Out::type>()}...},
                                   base::lane_elements,

@@ -6,6 +6,7 @@
 #include <future>
 #include <mutex>
 #include <numeric>
+#include <set>
 #include <unordered_map>
 
 #include "driver.hpp"
@@ -75,11 +76,13 @@ class on_gpu final : public backend {
   void find_missing(const nest_ports& ports, int device, const team_schedule& planned,
                     loading& missing) const override {
     const int arch = driver_card(device).arch;
+    std::set<std::pair<std::size_t, int>> wanted;
     for (std::size_t team = 0; team < planned.kernels.size(); ++team) {
-      for (const launch& each : of_each_class(planned.kernels[team].all())) {
-        if (find({passes_.size() + team, arch, {}, each.size_class}) == nullptr)
-          missing.emplace_back([=, this, &ports] { kernel_for(passes_.size() + team, arch, each, &ports); });
-      }
+      for (const launch& each : planned.kernels[team].all()) wanted.emplace(pass_of(team), each.size_class);
+    }
+    for (const auto& each : wanted) {
+      if (find({each.first, arch, {}, each.second}) == nullptr)
+        missing.emplace_back([=, this, &ports] { kernel_for(each.first, arch, {.size_class = each.second}, &ports); });
     }
   }
 
@@ -89,7 +92,7 @@ class on_gpu final : public backend {
     std::size_t started = 0;
     for (std::size_t team = 0; team < planned.kernels.size(); ++team) {
       for (const launch& shape : planned.kernels[team].all()) {
-        launch_on(where.device, where.stream, kernel_for(passes_.size() + team, arch, shape, &ports),
+        launch_on(where.device, where.stream, kernel_for(pass_of(team), arch, shape, &ports),
                   {shape.table->tiles, shape.threads, planned.shared_bytes(team), shape.dependent}, shape.table,
                   &started);
         ++started;
@@ -126,6 +129,10 @@ class on_gpu final : public backend {
   }
 
   /// The kernels of a nest come after its passes.
+  std::size_t pass_of(std::size_t team) const {
+    return passes_.size() + (team == finishing_teams ? std::size_t{chunk_teams} : team);
+  }
+
   loaded_kernel* kernel_for(std::size_t pass, int arch, const launch& shape, const nest_ports* ports = nullptr) const {
     const kernel_key key{pass, arch, shape.variant, shape.size_class};
     if (loaded_kernel* const known = find(key)) return known;

@@ -229,7 +229,7 @@ std::string table_type(int size_class) {
 
 std::string nest_source(const graph& g, const pass_plan& plan, const nest_ports& ports, std::string_view label) {
   const team_workload& load = ports.load;
-  std::string text = concat(load.reduces ? "#include \"norm.hpp\"\n#include \"split_teams.hpp\"\n" : "",
+  std::string text = concat(load.reduces ? "#include \"norm.hpp\"\n#include \"split_team.hpp\"\n" : "",
                             load.updates_scales ? "#include \"block_team.hpp\"\n" : "",
                             preamble(g, load.column_sums.empty() ? "row_team.hpp" : "band_team.hpp"));
   for (std::size_t index = 0; index < plan.passes.size(); ++index)
@@ -238,12 +238,12 @@ std::string nest_source(const graph& g, const pass_plan& plan, const nest_ports&
       load.updates_scales ? concat("  static constexpr int sources = ", load.element_bytes.size() + ports.values.size(),
                                    ", prelude_results = ", plan.passes[0].outputs.size(), ";\n")
                           : "";
-  members += concat("  static constexpr u32 team_threads = ", load.team_threads, ";\n");
   if (!load.column_sums.empty())
     members += concat("  using sums = indices<", listed(load.column_sums, std::identity{}), ">;\n");
   return concat(text, "struct ", identifier(label), " : row_program<", load.lane_elements, ", ", load.vectors, ", ",
                 load.element_bytes.size(), ", ", load.anchor, ", ", std::max(load.element_bytes[load.anchor], 1U),
-                load.reduces ? ", true" : ", false", load.stashed_bytes != 0 ? ", true" : ", false", "> {\n", members,
+                load.reduces ? ", true" : ", false", load.stashed_bytes != 0 ? ", true, " : ", false, ",
+                load.team_threads, "> {\n", members,
                 "  template <class Team>\n  EACHWISE_DEVICE static void run(Team& team) {\n",
                 nest_writer(g, plan, ports).body(), "  }\n};\n\nusing generated_program = ", identifier(label),
                 ";\n\n}  // namespace eachwise::detail\n");

@@ -105,6 +105,7 @@ class rows {
     shape_.is_plain = is_plain(columns_, axes_, load, addresses);
     for (std::size_t k = 0; k < addresses.size(); ++k) {
       const bool is_own = axes_.empty() || axes_[0].strides[k] != 0;
+      shape_.repeats |= load.element_bytes[k] != 0 && columns_.strides[k] == 0;
       if (k < 32 && is_own && is_contiguous(k)) shape_.streams |= load.inputs & 1U << k;
     }
     shape_.peels = load.element_bytes[load.anchor] != 0 && is_contiguous(load.anchor) &&
@@ -192,10 +193,25 @@ class rows {
   geometry shape_{};
 };
 
-/// The two steps of a split reduction. Each thread of the first takes about `vectors_a_thread`.
+/// The vectors across a strip of kept columns so narrow that one block reduces all its rows; or 0 if there is none.
+template <class Axis>
+u32 whole_strip(const basic_space<Axis>& item, const team_workload& load, u64 vectors_a_thread) {
+  std::vector<Axis> axes = item.axes;
+  const Axis columns = take_columns(axes, load, false);
+  if (columns.is_reduced) return 0;
+  const auto turns = [&](u64 strip) { return divide_up(item.row_length(), split_threads / strip); };
+  constexpr u64 least_strip = 2;  // a sector of the cache
+  u64 strip = std::min<u64>(32, std::bit_ceil(divide_up(columns.size, load.lane_elements)));
+  while (strip > least_strip && turns(strip) > vectors_a_thread) strip /= 2;
+  return turns(strip) <= 2 * vectors_a_thread ? static_cast<u32>(strip) : 0;
+}
+
+/// The two steps of a split reduction. Each thread of the first takes about `vectors_a_thread`. Narrow strips read
+/// memory less well, and pay only where they save the second launch: `may_narrow` says that they would.
 template <class Axis>
 std::pair<late<team_layout, Axis>, team_layout> split(const basic_space<Axis>& item, const team_workload& load,
-                                                      const std::vector<u64>& addresses, u64 vectors_a_thread) {
+                                                      const std::vector<u64>& addresses, u64 vectors_a_thread,
+                                                      bool may_narrow) {
   std::vector<Axis> axes = item.axes;
   const Axis columns = take_columns(axes, load, false);
   sort_axes(axes, [](const axis& each) { return !each.is_reduced; });
@@ -205,7 +221,8 @@ std::pair<late<team_layout, Axis>, team_layout> split(const basic_space<Axis>& i
   geometry shape{};
   shape.keeps_columns = !columns.is_reduced;
   shape.reduced_axes = static_cast<u8>(kept - axes.begin());
-  shape.team = static_cast<u32>(std::min<u64>(32, std::bit_ceil(vectors)));
+  const u32 whole = may_narrow ? whole_strip(item, load, vectors_a_thread) : 0;
+  shape.team = whole != 0 ? whole : static_cast<u32>(std::min<u64>(32, std::bit_ceil(vectors)));
   const u64 strips = divide_up(vectors, shape.team);
   shape.across = divisor::of(shape.keeps_columns ? strips : 1);
   shape.split = divisor::of(shape.keeps_columns ? 1 : strips);
@@ -215,7 +232,7 @@ std::pair<late<team_layout, Axis>, team_layout> split(const basic_space<Axis>& i
   shape.is_plain =
       shape.reduced_axes <= 1 && shape.rows < 1 << 30 && vectors < 1 << 30 && is_plain(columns, axes, load, addresses);
   const u64 turns = divide_up(shape.rows, split_threads / shape.team);
-  const u64 chunks = std::max<u64>(1, divide_up(turns, vectors_a_thread));
+  const u64 chunks = whole != 0 ? 1 : std::max<u64>(1, divide_up(turns, vectors_a_thread));
   shape.chunks = divisor::of(chunks);
   shape.rounds = static_cast<u32>(divide_up(divide_up(turns, chunks), load.vectors));
   const u64 places = shape.keeps_columns ? shape.results / std::max<i64>(1, columns.size) : shape.results;
@@ -225,16 +242,17 @@ std::pair<late<team_layout, Axis>, team_layout> split(const basic_space<Axis>& i
     shape.reduced_axes = 1;
   }
   team_layout first = packed(shape, split_threads, columns, axes, places * chunks * shape.across.value);
-  first.partials = chunks * shape.results;
+  first.partials = chunks == 1 ? 0 : chunks * shape.results;
 
   axes.erase(axes.begin(), axes.begin() + shape.reduced_axes);
   if (shape.keeps_columns) axes.insert(axes.begin(), columns);
   geometry last{};
-  last.rows = shape.results;
+  last.adds_partials = true;
+  last.results = shape.results;
   const u64 widest = chunks <= 16 ? split_threads : chunks <= 128 ? 32 : 8;
-  last.team = static_cast<u32>(widest > 32 ? widest : std::min(widest, std::bit_ceil(last.rows)));
+  last.team = static_cast<u32>(widest > 32 ? widest : std::min(widest, std::bit_ceil(last.results)));
   const Axis of_chunks{static_cast<i64>(chunks), true, columns.strides};
-  return {std::move(first), packed(last, split_threads, of_chunks, axes, divide_up(last.rows, last.team))};
+  return {std::move(first), packed(last, split_threads, of_chunks, axes, divide_up(last.results, last.team))};
 }
 
 }  // namespace teams

@@ -19,9 +19,9 @@ struct basic_shaped_job {
 };
 using shaped_job = basic_shaped_job<space>;
 
-/// The kernels that a program for shapes makes, in the order that they run.
+/// The launches of a program for shapes, in their order, and the kernel of each.
 enum team_kind : u8 { row_teams, chunk_teams, finishing_teams, block_teams, band_teams };
-inline constexpr const char* team_names[] = {"row_team", "chunk_team", "finishing_team", "block_team", "band_team"};
+inline constexpr const char* team_names[] = {"row_team", "split_team", "split_team", "block_team", "band_team"};
 
 template <class Space>
 class basic_team_schedule {
@@ -41,6 +41,10 @@ class basic_team_schedule {
     const u64 threads = u64{2} * std::max(gpu.multiprocessors, 1) * row_for(gpu.arch).threads_per_sm;
     const u64 vectors_a_thread = std::clamp<u64>(elements / load.lane_elements / threads, 8, 256);
 
+    const bool are_whole = std::ranges::all_of(items.spaces, [&](const Space& item) {
+      return !is_split(item) || teams::whole_strip(item, load, vectors_a_thread) != 0;
+    });
+
     // By space, and by where the operands lie in a vector.
     std::map<std::pair<u32, std::vector<u64>>, rows_type> in_teams;
     std::map<std::pair<u32, std::vector<u64>>, std::pair<layout_type, layout_type>> in_chunks;
@@ -59,9 +63,10 @@ class basic_team_schedule {
       // Items go the same way if they can, to save a launch. But a split takes a block for each row.
       if (is_split(own) || (any_is_split && own.rows() < 1024)) {
         const auto [found, is_new] = in_chunks.try_emplace({which, addresses});
-        if (is_new) found->second = teams::split(own, load, addresses, vectors_a_thread);
+        if (is_new) found->second = teams::split(own, load, addresses, vectors_a_thread, are_whole);
         by_kernel[chunk_teams].push_back({item, &found->second.first, partials_});
-        by_kernel[finishing_teams].push_back({item, &found->second.second, partials_});
+        if (found->second.first.partials != 0)
+          by_kernel[finishing_teams].push_back({item, &found->second.second, partials_});
         partials_ += found->second.first.partials;
       } else {
         if (load.updates_scales && own.bands == 0) {

@@ -74,7 +74,7 @@ def _to_cubes(blocks: Tensor, largest: Tensor, noise: Tensor | None) -> tuple[Te
 def _to_logarithms(blocks: Tensor, largest: Tensor, noise: Tensor | None) -> tuple[Tensor, Tensor]:
     top = ((bits_of(largest) + (2**_STEP - 1)) & -(2**_STEP)).clamp_max(_LARGEST_SCALE)
     below = (top + (2**_STEP // 2 - 1) - _with_noise(bits_of(blocks.abs()), noise, _STEP)) >> _STEP
-    return below.clamp(0, 0xFF), float_of(top)
+    return below.clamp_max(0xFF).clamp_min(0), float_of(top)
 
 
 def encode(values: Tensor, like: Tensor, is_signed: bool | None, noise: Any = None) -> tuple[Tensor, Tensor]:

@@ -106,6 +106,36 @@ def test_columns_and_both_ends(name, dtype, device):
     check(COLUMNS[name], [scattered(shape, dtype, device) for shape in shapes])
 
 
+def running_statistics(x, mean):
+    mean.lerp_(x.mean(0), 0.25)
+    return x.amax(0) * 2
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=name_of)
+@pytest.mark.parametrize(
+    ("shapes", "launches"),
+    [([(3, 8)], 1), ([(2000, 100)], 1), ([(500, 4097), (64, 3), (9, 2, 300)], 1), ([(9000, 40), (30, 700)], 2)],
+    ids=str,
+)
+def test_only_long_columns_take_a_second_launch(shapes, launches, dtype, gpu):
+    means = matrices(dtype, gpu, [shape[1:] for shape in shapes])
+    assert check(running_statistics, matrices(dtype, gpu, shapes), means).launches == launches
+
+
+def test_longer_columns_compile_nothing(gpu):
+    fused = ew.fuse(COLUMNS["sums"])
+    fused(make((4, 8), device=gpu))
+    with counting() as counted:
+        fused(make((50_000, 24), device=gpu))
+    assert (counted.launches, counted.compiles + counted.cache_loads) == (2, 0)
+
+
+@pytest.mark.parametrize("warps", [2, 3, 5, 8, 17, 32])
+def test_several_reductions_across_the_warps_of_a_row(warps, device):
+    xs = matrices(torch.float32, device, [(5, 16 * 32 * warps), (7, 16 * 32 * 2 - 3), (9, 40)])
+    check(ROWS["statistics"], xs, last(xs))
+
+
 def standardized(x):
     return F.layer_norm(x, x.shape[-1:], eps=0.1)
 

@@ -20,7 +20,6 @@ EACHWISE_DEVICE float* sums_of(const geometry& shape, u32 sum, u32 position) {
 struct column_sum {
   using element = float;
   float* sums;
-  int first;  ///< the thread's first column, counted from there
   int columns;
 
   template <class Place, class Results>
@@ -28,7 +27,7 @@ struct column_sum {
     struct alignas(Place::lanes < 4 ? 4 * Place::lanes : 16) vector {
       float lane[Place::lanes];
     };
-    int column = first + static_cast<int>(at.column(v));
+    int column = static_cast<int>(at.column(v));
     if (same<Place, lone_element> && column < 0) column += columns;
     auto& place = *reinterpret_cast<vector*>(sums + padded_column(column));
     const auto values = results.template as<float>();
@@ -41,7 +40,7 @@ struct column_sum {
 
 template <int Sum, class Team>
 EACHWISE_DEVICE column_sum summed(const Team& team) {
-  return {sums_of(team.shape, Sum, team.position), team.rank * Team::lanes, static_cast<int>(team.shape.columns)};
+  return {sums_of(team.shape, Sum, team.position), static_cast<int>(team.shape.columns)};
 }
 
 template <class Program>

@@ -126,7 +126,7 @@ struct block_vector : team<Program> {
   }
   template <class T, int K>
   EACHWISE_DEVICE block_input<i64, lanes> index() const {
-    return {index_in{}.fetch<lanes, false>(static_cast<i64>(element_address<u8, K>(block)))};
+    return {index_in{}.fetch<lanes, false>(static_cast<i64>(in_register(element_address<u8, K>(block))))};
   }
   template <class T, int K>
   EACHWISE_DEVICE block_output<T, lanes> result() const {

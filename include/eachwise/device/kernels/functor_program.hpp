@@ -2,7 +2,7 @@
 #pragma once
 
 #include "row_team.hpp"
-#include "split_teams.hpp"
+#include "split_team.hpp"
 #include "tile_kernel.hpp"
 
 namespace eachwise::detail {

@@ -35,7 +35,7 @@ struct divisor {
   }
 };
 
-/// The meaning of most fields depends on the kernel: see row_team.hpp, band_team.hpp and split_teams.hpp.
+/// The meaning of most fields depends on the kernel: see row_team.hpp, band_team.hpp and split_team.hpp.
 struct geometry {
   divisor split;
   divisor across;
@@ -53,9 +53,11 @@ struct geometry {
   u8 axes;
   u8 reduced_axes;  ///< the first so many
   bool is_plain;    ///< rows are whole vectors, and each operand is aligned and contiguous along them, or repeats
+  bool repeats;     ///< some array has one element along the columns
   bool peels;       ///< rows start with a few elements that align the rest
   bool down_first;
   bool keeps_columns;
+  bool adds_partials;
 
   [[nodiscard]] EACHWISE_FN i64 stride(int operand) const { return reinterpret_cast<const i64*>(this + 1)[operand]; }
 

@@ -6,43 +6,9 @@
 // row are neighbours, unless an operand is transposed (`down_first`).
 #pragma once
 
-#include "team.hpp"
+#include "team_reduction.hpp"
 
 namespace eachwise::detail {
-
-template <class Reducer, int K>
-struct team_reduction {
-  using element = void;
-  using state = state_t<Reducer>;
-  Reducer reducer;
-  u32 threads;
-  u32 first_warp;
-  state own = reducer.identity;
-
-  template <class Place, class Results>
-  EACHWISE_DEVICE void put(const Place& /*at*/, int /*v*/, const Results& results) {
-    own = with_results(reducer, own, results);
-  }
-
-  /// Every thread of the block calls this, and gets its team's result.
-  EACHWISE_DEVICE auto total() {
-    if (threads >= 32) {
-      own = reduce_warp(reducer, own);
-    } else {
-#pragma unroll 1
-      for (u32 distance = 1; distance < threads; distance *= 2) own = combine(reducer, own, from_lane(own, distance));
-    }
-    if (threads > 32) {
-      __shared__ registers<state, 1> of_warp[32];
-      const u32 lane = threadIdx.x % 32;
-      if (lane == 0) of_warp[threadIdx.x / 32].set(0, own);
-      __syncthreads();
-      const bool is_there = lane < threads / 32 && first_warp + lane < blockDim.x / 32;
-      own = reduce_warp(reducer, is_there ? of_warp[first_warp + lane].get(0) : reducer.identity);
-    }
-    return finished(reducer, own);
-  }
-};
 
 template <class Program>
 struct plain_rows;
@@ -89,7 +55,7 @@ struct row_team : team<Program> {
 
   template <class Reducer, int K>
   EACHWISE_DEVICE team_reduction<Reducer, K> reduction() const {
-    return {this->template source<partials_out<Reducer>, K>().reducer, shape.team, position * (shape.team / 32)};
+    return {this->template source<partials_out<Reducer>, K>().reducer};
   }
 
   /// The low bits of the address of the anchor's row.
@@ -103,11 +69,11 @@ struct row_team : team<Program> {
     return shape.peels ? static_cast<int>(-address / Program::anchor_bytes % period) : 0;
   }
 
-  /// For vectors that start after `head` columns. Gives the number of whole ones from the thread's first on.
+  /// For vectors that start after `head` columns. Gives the number of whole ones from the team's first on.
   EACHWISE_DEVICE int start_after(int head) {
     const u64 rest = static_cast<u64>(shape.columns - head) / base::lanes - before;
-    this->first = head + static_cast<i64>(before + rank) * base::lanes;
-    return is_active ? static_cast<int>(rest < 1 << 30 ? rest : 1 << 30) - rank : 0;
+    this->first = head + static_cast<i64>(before) * base::lanes;
+    return is_active ? static_cast<int>(rest < 1 << 30 ? rest : 1 << 30) : 0;
   }
 
  private:
@@ -143,28 +109,30 @@ struct plain_rows : row_team<Program> {
   EACHWISE_DEVICE void sweep(F f, const Inputs& inputs, const Kept& kept, const Fresh& fresh, const Passing& passing,
                              Out&... out) {
     const auto step = static_cast<int>(shape.team);
+    u32 turn = 0;
 #pragma unroll 1
-    for (u32 turn = 0; turn < shape.rounds; ++turn) {
+    do {
       const u32 round = goes_back ? shape.rounds - 1 - turn : turn;
-      const stretch<lanes> here{static_cast<int>(round) * vectors * step, step, end};
+      const stretch<lanes> here{static_cast<int>(round) * vectors * step + this->rank, step, end};
       const bool is_stashed = Program::stashes && round < shape.stashed_rounds;
       if (turn != 0 && is_stashed) {
         kept([&](auto&... in) { (in.template stash<false>(round), ...); });
       } else if (turn != 0) {
         start_loads<vectors>(kept, here, 0);
-        finish_loads<vectors>(kept, here, 0);
+        if (shape.repeats) finish_loads<vectors>(kept, here, 0);
       }
       start_loads<vectors>(fresh, here, 0);
       EACHWISE_UNROLL
       for (int v = 0; v < vectors; ++v) {
         if (v % Batch == 0) start_loads<Batch>(passing, here, v);
-        if (v == 0) finish_loads<vectors>(fresh, here, 0);
-        if (v % Batch == 0) finish_loads<Batch>(passing, here, v);
+        if (v == 0 && shape.repeats) finish_loads<vectors>(fresh, here, 0);
+        if (v % Batch == 0 && shape.repeats) finish_loads<Batch>(passing, here, v);
         if (here.has(v)) run_vector(f, here, v, inputs, indices_below<sizeof...(Out)>{}, out...);
       }
       if (is_stashed) fresh([&](auto&... in) { (in.template stash<true>(round), ...); });
-    }
+    } while (++turn < shape.rounds);
     goes_back = !goes_back;
+    join_across_team(shape.team, this->position, out...);
   }
 };
 
@@ -191,7 +159,7 @@ struct any_rows : row_team<Program> {
     constexpr indices_below<sizeof...(Out)> outputs;
     const auto step = static_cast<int>(shape.team);
 #pragma unroll 1
-    for (near_vector<lanes> here{0}; here.index < end; here.index += step) {
+    for (near_vector<lanes> here{rank}; here.index < end; here.index += step) {
       if (const near_vector<lanes> later{here.index + 2 * vectors * step}; later.index < end)
         inputs([&](auto&... in) { (in.announce(later, shape.streams), ...); });
       start_loads<1>(inputs, here, 0);
@@ -202,8 +170,9 @@ struct any_rows : row_team<Program> {
 #pragma unroll 1
     for (int edge = rank; edge < edges; edge += step) {
       const i64 column = edge < head ? edge : shape.columns - edges + edge;
-      run_vector(f, lone_element{column - head - rank * lanes}, 0, inputs, outputs, out...);
+      run_vector(f, lone_element{column - head}, 0, inputs, outputs, out...);
     }
+    join_across_team(shape.team, this->position, out...);
   }
 };
 

@@ -1,5 +1,5 @@
 // A reduction over columns, over both ends, or over a few very long rows. Blocks leave partial results for chunks of
-// what is reduced, and a second kernel adds those up in a fixed order.
+// what is reduced, and a second launch adds those up in a fixed order. An item of one chunk needs no second launch.
 #pragma once
 
 #include "team.hpp"
@@ -33,14 +33,17 @@ EACHWISE_DEVICE State reduce_down(Reducer& reducer, State (&own)[N], u32 width) 
                         [&](const State& a, const State& b) { return combine(reducer, a, b); });
 }
 
+inline constexpr u64 no_partial = ~u64{0};
+
 /// An accumulator for each lane of a vector, since the lanes may be different results.
 template <class Reducer, int N>
 struct lane_reduction {
   using element = void;
   using state = state_t<Reducer>;
-  partials_out<Reducer> to;  ///< the tile's first
+  partials_out<Reducer> to;
   const geometry& shape;
-  i64 columns_left;
+  u64 partial;  ///< the thread's own, or the first that it adds up
+  bool has_result;
   state own[N];
 
   template <class Place, class Results>
@@ -54,46 +57,75 @@ struct lane_reduction {
     }
   }
 
-  /// Stores the partial results. What it gives is not used.
+  /// A result is in the thread that stores it, and is whole only where `split_team::is_first`.
   EACHWISE_DEVICE auto total() {
-    if (shape.keeps_columns) {
-      const state column = reduce_down(to.reducer, own, shape.team);
-      if (threadIdx.x < shape.team * N && threadIdx.x < columns_left) to.partials[threadIdx.x] = column;
-    } else {
-      const state mine = tree<0, N>([&](int j) { return own[j]; },
-                                    [&](const state& a, const state& b) { return combine(to.reducer, a, b); });
-      const state all = reduce_block(to.reducer, mine, split_threads);
-      if (threadIdx.x == 0) *to.partials = all;
+    const auto join = [&](const state& a, const state& b) { return combine(to.reducer, a, b); };
+    if (shape.adds_partials) return finished(to.reducer, of_partials(join));
+    const state all = shape.keeps_columns
+                          ? reduce_down(to.reducer, own, shape.team)
+                          : reduce_block(to.reducer, tree<0, N>([&](int j) { return own[j]; }, join), split_threads);
+    if (has_result && shape.chunks.value > 1) to.partials[partial] = all;
+    return finished(to.reducer, all);
+  }
+
+ private:
+  template <class Join>
+  EACHWISE_DEVICE state of_partials(const Join& join) {
+    constexpr int batch = 8;  // loads in flight
+    const i64 chunks = partial == no_partial ? 0 : shape.columns;
+    state all[] = {to.reducer.identity};
+    for (i64 first = threadIdx.x * shape.team_magic >> 20; first < chunks; first += batch * shape.teams) {
+      const auto part = [&](int j) {
+        const i64 chunk = first + j * shape.teams;
+        return chunk < chunks ? to.partials[partial + chunk * shape.results] : to.reducer.identity;
+      };
+      all[0] = join(all[0], tree<0, batch>(part, join));
     }
-    return finished(to.reducer, to.reducer.identity);
+    return shape.teams == 1 ? all[0] : reduce_down(to.reducer, all, shape.team);
   }
 };
 
-/// Of the geometry: a tile is a strip of columns (`across`, if those are kept), a chunk, and a place in the kept axes.
-/// `rows` counts a team's turns over all chunks, and `split` parts one into its strip, if the columns are reduced, and
-/// its place in the reduced axes. Partial results lie chunk after chunk, `results` apart.
+/// Of the first step's geometry: a tile is a strip of columns (`across`, if those are kept), a chunk, and a place in
+/// the kept axes. `rows` counts a team's turns over all chunks, and `split` parts one into its strip, if the columns
+/// are reduced, and its place in the reduced axes. Partial results lie chunk after chunk, `results` apart.
+///
+/// Of the second step's, which `adds_partials`: its axes are the kept ones, and `columns` counts the chunks. A block
+/// has `team` results, and `teams` threads for each.
 template <class Program>
-struct chunk_team : team<Program> {
+struct split_team : team<Program> {
   using base = team<Program>;
   using base::lanes, base::shape, base::vectors;
   static constexpr u32 most_threads = split_threads;
 
-  u64 first_turn;
-  u64 first_partial;
-  i64 first_vector;
-  i64 first_column;  ///< of the strip
+  u64 first_turn = 0;
+  i64 first_vector = 0;
+  i64 own_column = 0;  ///< of the thread's result
+  u64 partial = no_partial;
+  bool has_result;
 
-  EACHWISE_DEVICE chunk_team(const table_header& header, u32 tile) : base(header, tile) {
-    u64 kept = this->at.tile;
-    first_column = static_cast<i64>(shape.across.take(kept)) * shape.team * lanes;
-    const u64 chunk = shape.chunks.take(kept);
-    shape.add_offsets(this->offsets, kept, shape.reduced_axes, shape.axes);
-    this->is_active = true;
+  EACHWISE_DEVICE split_team(const table_header& header, u32 tile) : base(header, tile) {
     const u32 position = threadIdx.x * shape.team_magic >> 20;
-    first_vector = first_column / lanes + (threadIdx.x - position * shape.team);
-    first_turn = chunk * shape.rounds * vectors * shape.teams + position;
-    first_partial = this->link.partials_before() + chunk * shape.results +
-                    (shape.keeps_columns ? kept * shape.columns + first_column : kept);
+    const u32 rank = threadIdx.x - position * shape.team;
+    u64 kept = this->at.tile;
+    if (shape.adds_partials) {
+      kept = kept * shape.team + rank;
+      this->is_active = kept < shape.results;
+      this->is_first = has_result = position == 0;
+      if (this->is_active) partial = this->link.partials_before() + kept;
+    } else {
+      const i64 first_column = static_cast<i64>(shape.across.take(kept)) * shape.team * lanes;
+      const u64 chunk = shape.chunks.take(kept);
+      first_vector = first_column / lanes + rank;
+      first_turn = chunk * shape.rounds * vectors * shape.teams + position;
+      has_result = shape.keeps_columns ? threadIdx.x < shape.team * lanes && first_column + threadIdx.x < shape.columns
+                                       : threadIdx.x == 0;
+      own_column = shape.keeps_columns && has_result ? first_column + threadIdx.x : 0;
+      partial = this->link.partials_before() + chunk * shape.results + own_column +
+                (shape.keeps_columns ? kept * shape.columns : kept);
+      this->is_active = true;
+      this->is_first = has_result && shape.chunks.value == 1;
+    }
+    shape.add_offsets(this->offsets, kept, shape.reduced_axes, shape.axes);
   }
 
   EACHWISE_DEVICE void run(Program& program) { program.run(*this); }
@@ -101,15 +133,20 @@ struct chunk_team : team<Program> {
   template <class Reducer, int K>
   EACHWISE_DEVICE lane_reduction<Reducer, lanes> reduction() const {
     lane_reduction<Reducer, lanes> made{
-        this->template source<partials_out<Reducer>, K>(), shape, shape.columns - first_column, {}};
-    made.to.partials += first_partial;
+        this->template source<partials_out<Reducer>, K>(), shape, partial, has_result, {}};
     EACHWISE_UNROLL
     for (auto& each : made.own) each = made.to.reducer.identity;
     return made;
   }
 
+  template <class T, int K>
+  EACHWISE_DEVICE row_value<T> cell() const {
+    return base::template cell<T, K>(own_column * shape.stride(K));
+  }
   template <int K, class T>
-  EACHWISE_DEVICE void store(const row_value<T>& /*result*/) const {}
+  EACHWISE_DEVICE void store(const row_value<T>& result) const {
+    base::template store<K>(result, own_column * shape.stride(K));
+  }
 
   template <int Batch, class F, class Inputs, class Some, class Others, class More, class... Out>
   EACHWISE_DEVICE void sweep(F f, const Inputs& inputs, const Some& /*kept*/, const Others& /*fresh*/,
@@ -173,58 +210,6 @@ struct chunk_team : team<Program> {
     shape.add_offsets(place.offsets, turn, 0, shape.reduced_axes);
     return place;
   }
-};
-
-template <class Reducer>
-struct finishing_reduction {
-  using state = state_t<Reducer>;
-  partials_out<Reducer> from;  ///< the result's first
-  const geometry& shape;
-  i64 chunks;
-
-  EACHWISE_DEVICE auto total() {
-    constexpr int batch = 8;  // loads in flight
-    const auto join = [&](const state& a, const state& b) { return combine(from.reducer, a, b); };
-    state own[] = {from.reducer.identity};
-    for (i64 first = threadIdx.x * shape.team_magic >> 20; first < chunks; first += batch * shape.teams) {
-      const auto part = [&](int j) {
-        const i64 chunk = first + j * shape.teams;
-        return chunk < chunks ? from.partials[chunk * shape.rows] : from.reducer.identity;
-      };
-      own[0] = join(own[0], tree<0, batch>(part, join));
-    }
-    return finished(from.reducer, shape.teams == 1 ? own[0] : reduce_down(from.reducer, own, shape.team));
-  }
-};
-
-/// Of the geometry: its axes are the kept ones, with `rows` places; `columns` counts the chunks. A block has `team`
-/// results, and `teams` threads for each.
-template <class Program>
-struct finishing_team : team<Program> {
-  using base = team<Program>;
-  using base::shape;
-  static constexpr u32 most_threads = split_threads;
-
-  u64 place;
-
-  EACHWISE_DEVICE finishing_team(const table_header& header, u32 tile) : base(header, tile) {
-    place = u64{this->at.tile} * shape.team + (threadIdx.x & (shape.team - 1));
-    this->is_active = place < shape.rows;
-    this->is_first = threadIdx.x < shape.team;
-    shape.add_offsets(this->offsets, place, 0, shape.axes);
-  }
-
-  EACHWISE_DEVICE void run(Program& program) { program.run(*this); }
-
-  template <class Reducer, int K>
-  EACHWISE_DEVICE finishing_reduction<Reducer> reduction() const {
-    auto from = this->template source<partials_out<Reducer>, K>();
-    from.partials += this->link.partials_before() + place;
-    return {from, shape, this->is_active ? shape.columns : 0};
-  }
-
-  template <int Batch, class... Unused>
-  EACHWISE_DEVICE void sweep(const Unused&... /*all*/) {}
 };
 
 }  // namespace eachwise::detail

@@ -1,5 +1,5 @@
 // What the kernels for shapes share. A generated program names its operands and runs its passes through a "team", the
-// threads that work on a row; the three kinds of team make three kernels of the same program.
+// threads that work on a row; each kind of team makes a kernel of the same program.
 #pragma once
 
 #include "../operands/strided.hpp"
@@ -11,7 +11,8 @@ namespace eachwise::detail {
 
 /// The base of a program, generated or not. Its first `Operands` operands have strides, and rows are aligned to
 /// `Anchor`'s.
-template <int LaneElements, int Vectors, int Operands, int Anchor, int AnchorBytes, bool Reduces, bool Stashes>
+template <int LaneElements, int Vectors, int Operands, int Anchor, int AnchorBytes, bool Reduces, bool Stashes,
+          u32 TeamThreads>
 struct row_program {
   static constexpr int lane_elements = LaneElements;
   static constexpr int vectors = Vectors;
@@ -19,9 +20,8 @@ struct row_program {
   static constexpr int anchor = Anchor;
   static constexpr int anchor_bytes = AnchorBytes;
   static constexpr bool reduces = Reduces;
-  static constexpr bool stashes = Stashes;  ///< one array is held from pass to pass
-  /// The largest block. With half as many threads, each has twice the registers.
-  static constexpr u32 team_threads = Reduces ? most_team_threads : split_threads;
+  static constexpr bool stashes = Stashes;          ///< one array is held from pass to pass
+  static constexpr u32 team_threads = TeamThreads;  ///< in the largest block; with half as many, twice the registers
 };
 
 /// A block's item, and a thread's row in it.
@@ -35,7 +35,7 @@ struct team {
   geometry_link link;
   const geometry& shape;
   i64 offsets[Program::operands]{};  ///< of the row
-  i64 first = 0;                     ///< the thread's first column
+  i64 first = 0;                     ///< the column that places count from
   bool is_active = false;
   bool is_first = false;  ///< it stores the row's results
 
@@ -76,16 +76,17 @@ struct team {
   }
 
   template <class T, int K>
-  EACHWISE_DEVICE row_value<T> cell() const {
-    return {{}, (is_active ? load_one<T>(source<u64, K>() + offsets[K]) : registers<T, 1>{}).get(0)};
+  EACHWISE_DEVICE row_value<T> cell(i64 offset = 0) const {
+    return {{}, (is_active ? load_one<T>(source<u64, K>() + offsets[K] + offset) : registers<T, 1>{}).get(0)};
   }
 
   template <int K, class T>
-  EACHWISE_DEVICE void store(const row_value<T>& result) const {
+  EACHWISE_DEVICE void store(const row_value<T>& result, i64 offset = 0) const {
     registers<T, 1> one{};
     one.set(0, result.value);
     __syncwarp();  // the others have read what it held
-    if (is_active && is_first) one.template store<element_access<T>>(global_address(source<u64, K>() + offsets[K]));
+    if (is_active && is_first)
+      one.template store<element_access<T>>(global_address(source<u64, K>() + offsets[K] + offset));
   }
 };
 

@@ -179,12 +179,10 @@ struct strided_in : strided<T, N, K> {
   EACHWISE_DEVICE void finish_loads(const Place& at, int v) {
     if constexpr (plain_place<Place>) {
       if (this->stride == 0) held[v] = repeat<T, N>(this->address(at, v, 0));
-    } else if (this->is_direct(at, v)) {
-      return;
-    } else if (this->stride == sizeof(T) && at.count(v) == N) {
-      held[v] = load_unaligned<T, N>(this->address(at, v, sizeof(T)));
-    } else {
-      held[v] = gather<T, N>(this->address(at, v, this->stride), this->stride, at.count(v));
+    } else if (!this->is_direct(at, v)) {
+      held[v] = this->stride == sizeof(T) && at.count(v) == N
+                    ? load_unaligned<T, N>(this->address(at, v, sizeof(T)))
+                    : gather<T, N>(this->address(at, v, this->stride), this->stride, at.count(v));
     }
   }
 
