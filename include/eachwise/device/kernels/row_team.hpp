@@ -109,9 +109,8 @@ struct plain_rows : row_team<Program> {
   EACHWISE_DEVICE void sweep(F f, const Inputs& inputs, const Kept& kept, const Fresh& fresh, const Passing& passing,
                              Out&... out) {
     const auto step = static_cast<int>(shape.team);
-    u32 turn = 0;
 #pragma unroll 1
-    do {
+    for (u32 turn = 0; turn < shape.rounds; ++turn) {
       const u32 round = goes_back ? shape.rounds - 1 - turn : turn;
       const stretch<lanes> here{static_cast<int>(round) * vectors * step + this->rank, step, end};
       const bool is_stashed = Program::stashes && round < shape.stashed_rounds;
@@ -130,7 +129,7 @@ struct plain_rows : row_team<Program> {
         if (here.has(v)) run_vector(f, here, v, inputs, indices_below<sizeof...(Out)>{}, out...);
       }
       if (is_stashed) fresh([&](auto&... in) { (in.template stash<true>(round), ...); });
-    } while (++turn < shape.rounds);
+    }
     goes_back = !goes_back;
     join_across_team(shape.team, this->position, out...);
   }
