@@ -37,6 +37,10 @@ class schedule {
       elements += work.sizes[i];
       if (work.sizes[i] != 0 || reduces_) entries_.push_back({extents.of(i), static_cast<u32>(i), 0});
     }
+    // A short call of a long function takes as long as one thread does, which is least for one element.
+    const bool is_spread = entries_.size() == 1 && !reduces_ && load.costly && load.instructions >= 128 &&
+                           elements <= u64{loose_round_elements} * gpu.multiprocessors && kernels.needs_alignment();
+    if (is_spread) entries_[0].shape = extent::all_loose(elements);
     wanted.shifted = extents.shifted();
     if (wanted.shifted) {
       const int fewest = load.fewest_shifted_vectors(wanted.vector_bytes);
