@@ -95,6 +95,14 @@ bool is_plain(const Axis& columns, const std::vector<Axis>& axes, const team_wor
   return columns.size % load.lane_elements == 0;
 }
 
+template <class Axis>
+bool repeats(const Axis& columns, const team_workload& load) {
+  for (std::size_t k = 0; k < load.element_bytes.size(); ++k) {
+    if (load.element_bytes[k] != 0 && columns.strides[k] == 0) return true;
+  }
+  return false;
+}
+
 /// An item's rows, before the size of the block is known.
 template <class Axis>
 class rows {
@@ -103,9 +111,9 @@ class rows {
   rows(const basic_space<Axis>& item, const team_workload& load, const std::vector<u64>& addresses)
       : load_(load), axes_(item.axes), columns_(take_columns(axes_, load, load.reduces)), bands_(item.bands) {
     shape_.is_plain = is_plain(columns_, axes_, load, addresses);
+    shape_.repeats = repeats(columns_, load);
     for (std::size_t k = 0; k < addresses.size(); ++k) {
       const bool is_own = axes_.empty() || axes_[0].strides[k] != 0;
-      shape_.repeats |= load.element_bytes[k] != 0 && columns_.strides[k] == 0;
       if (k < 32 && is_own && is_contiguous(k)) shape_.streams |= load.inputs & 1U << k;
     }
     shape_.peels = load.element_bytes[load.anchor] != 0 && is_contiguous(load.anchor) &&
@@ -231,6 +239,7 @@ std::pair<late<team_layout, Axis>, team_layout> split(const basic_space<Axis>& i
   for (auto each = axes.begin(); each != kept; ++each) shape.rows *= each->size;
   shape.is_plain =
       shape.reduced_axes <= 1 && shape.rows < 1 << 30 && vectors < 1 << 30 && is_plain(columns, axes, load, addresses);
+  shape.repeats = repeats(columns, load);
   const u64 turns = divide_up(shape.rows, split_threads / shape.team);
   const u64 chunks = whole != 0 ? 1 : std::max<u64>(1, divide_up(turns, vectors_a_thread));
   shape.chunks = divisor::of(chunks);

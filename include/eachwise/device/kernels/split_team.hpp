@@ -158,11 +158,13 @@ struct split_team : team<Program> {
         plain_vector places[Batch];
         EACHWISE_UNROLL
         for (int v = 0; v < Batch; ++v) start_loads<1>(inputs, places[v] = plain_vector_at(done + v), v);
+        if (shape.repeats) {
+          EACHWISE_UNROLL
+          for (int v = 0; v < Batch; ++v) finish_loads<1>(inputs, places[v], v);
+        }
         EACHWISE_UNROLL
         for (int v = 0; v < Batch; ++v) {
-          if (!places[v].is_there) continue;
-          finish_loads<1>(inputs, places[v], v);
-          run_vector(f, places[v], v, inputs, outputs, out...);
+          if (places[v].is_there) run_vector(f, places[v], v, inputs, outputs, out...);
         }
       }
       return;

@@ -178,7 +178,7 @@ struct strided_in : strided<T, N, K> {
   template <int Count, class Place>
   EACHWISE_DEVICE void finish_loads(const Place& at, int v) {
     if constexpr (plain_place<Place>) {
-      if (this->stride == 0) held[v] = repeat<T, N>(this->address(at, v, 0));
+      if (at.is_there && this->stride == 0) held[v] = repeat<T, N>(this->address(at, v, 0));
     } else if (!this->is_direct(at, v)) {
       held[v] = this->stride == sizeof(T) && at.count(v) == N
                     ? load_unaligned<T, N>(this->address(at, v, sizeof(T)))
