@@ -81,7 +81,8 @@ def encode(values: Tensor, like: Tensor, is_signed: bool | None, noise: Any = No
     """The codes, and scales shaped as `like`. It rounds to the nearest code, unless each element has int32 noise."""
     blocks = traced(in_blocks, values.float(), like)
     noise = None if noise is None else traced(in_blocks, noise, like)
-    largest = torch.where(blocks.abs() < math.inf, blocks.abs(), 0.0).amax(-1, keepdim=True)
+    # An infinity times 0 is a NaN, which fmax drops. A GPU multiplies twice as fast as it compares.
+    largest = (blocks * 0 + blocks.abs()).fmax(torch.zeros_like(blocks)).amax(-1, keepdim=True)
     if is_signed is None:
         has_negative = (blocks < 0).float().amax(-1, keepdim=True) > 0
         both = zip(_to_cubes(blocks, largest, noise), _to_logarithms(blocks, largest, noise), strict=True)

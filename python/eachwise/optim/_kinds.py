@@ -26,6 +26,7 @@ _LONGEST_REGULAR_BLOCK = 4096
 class Kind(NamedTuple):
     is_coded: bool = False
     is_regular: bool = False  # its blocks are short runs of memory. Others take more passes, and would hold it up
+    is_coded_bfloat16: bool = False
     master: tuple[torch.dtype, torch.dtype] | None = None  # the dtypes of the parameter and of its low bits
     is_offloaded: bool = False
     moments: tuple[tuple[str, bool], ...] = ()  # those that have the parameter's shape, and whether each is coded
@@ -45,6 +46,7 @@ def _kind(param: Tensor, spec: Any, moments: Moments, in_8_bits: bool, bits: int
     return Kind(
         scales is not None,
         scales is not None and param.is_contiguous() and param.numel() <= _LONGEST_REGULAR_BLOCK * scales.numel(),
+        scales is not None and param.dtype == torch.bfloat16,
         (param.dtype, LOW_DTYPES[bits]) if bits and param.dtype in HALVES else None,
         param.device.type in away,
         tuple((name, scales is not None and each.may_be_coded) for name, each in moments.items() if each.shape is None),

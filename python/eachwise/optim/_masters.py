@@ -43,3 +43,8 @@ def split(value: Tensor, half: torch.dtype, low: torch.dtype, noise: Any = None)
     high = (bits + 2**spare // 2) & -(2**spare)
     rest = bits if spare == 16 else bits - high  # the cast drops the high half anyway
     return torch.where(value != value, value, _times(float_of(high), 1 / factor)), (rest >> dropped).to(low)
+
+
+def without_low_bits(value: Tensor, noise: Tensor) -> Tensor:
+    """One of the two bfloat16 values around it, still in float32. The int32 noise makes their mean the value."""
+    return torch.where(value != value, value, float_of((bits_of(value) + (noise >> 16 & 0xFFFF)) & -0x10000))

@@ -82,6 +82,8 @@ def _store(rule: Traceable, batch: Batch, given: dict[str, Any], values: dict[st
             found = _masters.split(value, *master, noise(given[name], place, streams) if at_random else None)
             given[name].copy_(found[0])
             given[_LOW_BITS].copy_(found[1])
+        elif name == "param" and at_random and batch.kind.is_coded_bfloat16:  # has no time to hash each element
+            given[name].copy_(_masters.without_low_bits(value, noise(given[name], place, streams)))
         elif at_random:
             given[name].copy_(given[name]._call(round_stochastically, (value, given[name], place, streams + index)))
         else:

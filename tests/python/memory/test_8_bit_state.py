@@ -180,6 +180,32 @@ def test_the_noise_follows_from_the_seed_and_the_position(device):
     assert not any(map(torch.equal, run(0, False), run(1, False)))
 
 
+def test_stochastic_rounding_is_unbiased_and_new_in_each_step(device):
+    """Each step goes a quarter of the way to the next bfloat16 value, so the values passed are binomial."""
+    steps, apart = 16, 2.0**-7
+    param = torch.full((512, 64), 1.5, dtype=torch.bfloat16, device=device).requires_grad_()
+    param.grad = torch.ones_like(param)
+    means, spreads = [], []
+    for seed in range(8):
+        param.detach().fill_(1.5)
+        opt = ew.optim.Lion([param], lr=apart / 4, weight_decay=0, stochastic_rounding=True, rounding_seed=seed, **INT8)
+        for _ in range(steps):
+            opt.step()
+        passed = (1.5 - param.detach().double()) / apart
+        means.append(passed.mean().item())
+        spreads.append(passed.var().item())
+    assert means == pytest.approx([steps / 4] * 8, abs=0.02)
+    assert sum(spreads) / 8 == pytest.approx(steps * 3 / 16, rel=0.4)
+
+
+def test_stochastic_rounding_keeps_every_bfloat16_value(device):
+    values = torch.arange(-(2**15), 2**15, device=device).short().view(torch.bfloat16).view(-1, 64)
+    param = values.clone().requires_grad_()
+    param.grad = torch.ones_like(param)
+    ew.optim.SGD([param], lr=0.0, momentum=0.9, stochastic_rounding=True, **INT8).step()
+    torch.testing.assert_close(param.detach(), values, rtol=0, atol=0, equal_nan=True)
+
+
 @needs_nvrtc
 @pytest.mark.parametrize(("kind", "dtype", "arch"), [(ew.optim.AdamW, torch.bfloat16, 90), (Signum, torch.float32, 75)])
 def test_dense_blocks_have_a_kernel_of_their_own(kind, dtype, arch):

@@ -3,7 +3,7 @@
 // `row_team` takes any rows, and spends more on finding a row this short than on its elements. Here the geometry is
 // compiled in: a thread has one vector of a block, so all passes share their values in registers, and it loops over
 // blocks, so what follows from the item's cells is computed once. It loads each block while it works on the one before,
-// since its many registers leave too few other threads to fill the wait.
+// and asks the cache for the one after, since its many registers leave too few other threads to fill the wait.
 //
 // Of the geometry: `columns` counts the blocks, `rounds` a thread's share, and the strides lead from block to block.
 #pragma once
@@ -70,6 +70,25 @@ struct block_operand {
   bool is_written;  ///< an array, by an earlier pass of this run
 };
 
+/// The line that a thread asks the cache for. A warp's lines of all arrays are dealt to its lanes, so that one
+/// instruction asks for them all.
+struct block_line {
+  u64 address = 0;  ///< in the tile's first round
+  u32 block_bytes = 0;
+  u32 dealt = 0;
+
+  template <class T, int Lanes>
+  EACHWISE_DEVICE void deal(u64 tile) {
+    constexpr u32 warp_bytes = 32 * Lanes * sizeof(T);
+    constexpr u32 lines = (warp_bytes + line_bytes - 1) / line_bytes;
+    if (const u32 own = threadIdx.x % 32 - dealt; own < lines) {
+      address = tile + threadIdx.x / 32 * warp_bytes + own * line_bytes;
+      block_bytes = block_elements * sizeof(T);
+    }
+    dealt += lines;
+  }
+};
+
 /// A thread's vector of one block. A run that `Surveys` only loads the first, and fills in the operands for the others:
 /// the compiler would not move a read of the table out of the loop, nor anything that is computed from one.
 template <class Program, bool Surveys>
@@ -82,6 +101,7 @@ struct block_vector : team<Program> {
   u64 first_block;  ///< of the tile
   u32 block = 0;    ///< in the tile
   u32 next = 0;     ///< the block to load
+  mutable block_line line;
 
   EACHWISE_DEVICE block_vector(const base& common, block_operand* known, u64 first_block)
       : base(common), known(known), first_block(first_block) {}
@@ -121,6 +141,7 @@ struct block_vector : team<Program> {
   EACHWISE_DEVICE block_input<T, lanes> array() const {
     if (Surveys && known[K].is_written) return {};
     const u8* const at = global_address(element_address<T, K>(known[K].is_written ? block : next));
+    if (Surveys) line.deal<T, lanes>(known[K].address);
     const auto loaded = registers<T, lanes>::template load<strided<T, lanes, K>::width>(at);
     return {known[K].is_written ? loaded : exchange<K>(loaded)};
   }
@@ -202,6 +223,8 @@ struct block_team : team<Program> {
     u32 done = 0;
 #pragma unroll 1
     do {
+      if (survey.line.block_bytes != 0 && done + 3 * teams <= count)
+        prefetch_line(global_address(survey.line.address + (done + 2 * teams) * survey.line.block_bytes));
       mine.is_active = done + own < count;
       mine.block = within(done + own);
       mine.next = within(done + own + teams);
