@@ -98,7 +98,7 @@ $(tile_nvcc):
 
 # What can be checked of the CUDA Tile back end without a GPU.
 compile-tile: $(tile_nvcc)
-	@$(call build_tile,example_cuda_tile) && ctest --test-dir build/tile -L tile_compile --output-on-failure -j $(JOBS)
+	@$(call build_tile,tile_tests) && ctest --test-dir build/tile -L tile_compile --output-on-failure -j $(JOBS)
 
 test-tile: $(tile_nvcc)
 	@$(call build_tile,tile_tests) && ctest --test-dir build/tile -L tile --output-on-failure -j $(JOBS)

@@ -15,9 +15,9 @@ OPT_IN(halve_if_positive)
 #undef OPT_IN
 
 // NOLINTBEGIN(bugprone-suspicious-include)
-#include "alignment_test.cpp"
-#include "device/arithmetic_test.cpp"
-#include "device/elementary_test.cpp"
-#include "device/number_test.cpp"
-#include "transform_test.cpp"
+#include "calls/transform_test.cpp"
+#include "kernels/alignment_test.cpp"
+#include "math/arithmetic_test.cpp"
+#include "math/elementary_test.cpp"
+#include "types/number_test.cpp"
 // NOLINTEND(bugprone-suspicious-include)
