@@ -235,9 +235,10 @@ std::string nest_source(const graph& g, const pass_plan& plan, const nest_ports&
   for (std::size_t index = 0; index < plan.passes.size(); ++index)
     text += functor_text(g, plan.passes[index], concat("pass", index));
   std::string members =
-      load.updates_scales ? concat("  static constexpr int sources = ", load.element_bytes.size() + ports.values.size(),
-                                   ", prelude_results = ", plan.passes[0].outputs.size(), ";\n")
-                          : "";
+      load.updates_scales
+          ? concat("  static constexpr int sources = ", load.element_bytes.size() + ports.values.size(),
+                   ", block_lanes = ", load.block_lanes, ", prelude_results = ", plan.passes[0].outputs.size(), ";\n")
+          : "";
   if (!load.column_sums.empty())
     members += concat("  using sums = indices<", listed(load.column_sums, std::identity{}), ">;\n");
   return concat(text, "struct ", identifier(label), " : row_program<", load.lane_elements, ", ", load.vectors, ", ",

@@ -3,6 +3,7 @@
 #include <bit>
 #include <eachwise/device/math/graph_functions.hpp>
 #include <eachwise/device/operands/functor.hpp>
+#include <numeric>
 #include <set>
 
 #include "passes.hpp"
@@ -127,6 +128,12 @@ nest_ports ports_of(const graph& g, const pass_plan& plan, std::size_t strided) 
   // A warp's stores must be contiguous. Its loads need not, since they meet in the cache.
   load.lane_elements =
       static_cast<int>(std::min({8U, 16 / (widest[1] != 0 ? widest[1] : narrowest), 32 / std::max(widest[0], 1U)}));
+  // Twice the elements share the work on a block's scales, if the registers have room. Only a parameter and its
+  // gradient may then be wider than a byte: state may be offloaded, and stores with gaps are slow over the bus.
+  const auto wide_arrays = std::ranges::count_if(load.element_bytes, [](u32 bytes) { return bytes > 1; });
+  const bool is_narrow = std::max(widest[0], widest[1]) <= 2 && wide_arrays <= 2 &&
+                         std::reduce(load.element_bytes.begin(), load.element_bytes.end()) <= 7;
+  load.block_lanes = is_narrow ? 16 : load.lane_elements;
 
   u32 most_held = 0;
   for (std::size_t index = 0; index < plan.passes.size(); ++index)

@@ -11,7 +11,7 @@ namespace eachwise::detail::teams {
 template <class Axis>
 std::optional<late<team_layout, Axis>> in_blocks(const basic_space<Axis>& item, const team_workload& load,
                                                  const std::vector<u64>& addresses, u64 rounds) {
-  if (!load.updates_scales || load.lane_elements * 32 < block_elements || item.axes.size() != 2) return std::nullopt;
+  if (!load.updates_scales || load.block_lanes * 32 < block_elements || item.axes.size() != 2) return std::nullopt;
   const Axis& within = item.axes[0];
   const Axis& across = item.axes[1];
   if (!within.is_reduced || within.size != block_elements || across.is_reduced) return std::nullopt;
@@ -19,13 +19,13 @@ std::optional<late<team_layout, Axis>> in_blocks(const basic_space<Axis>& item, 
     const i64 bytes = load.element_bytes[k];
     const auto [inner, outer] = load.block_strides[k];
     if (within.strides[k] != inner || across.strides[k] != outer) return std::nullopt;
-    if (bytes != 0 && addresses[k] % std::min<i64>(16, bytes * load.lane_elements) != 0) return std::nullopt;
+    if (bytes != 0 && addresses[k] % std::min<i64>(16, bytes * load.block_lanes) != 0) return std::nullopt;
   }
   geometry shape{};
-  shape.team = block_elements / load.lane_elements;
+  shape.team = block_elements / load.block_lanes;
   shape.rounds = static_cast<u32>(rounds);
-  return packed(shape, block_team_threads, across, {},
-                divide_up(across.size, rounds * (block_team_threads / shape.team)));
+  const u32 threads = block_team_threads(load.block_lanes);
+  return packed(shape, threads, across, {}, divide_up(across.size, rounds * (threads / shape.team)));
 }
 
 }  // namespace eachwise::detail::teams

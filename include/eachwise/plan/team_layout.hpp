@@ -23,6 +23,7 @@ struct team_workload {
   std::vector<u32> column_sums;                    ///< the operands that take the partial sums of `band_team`
   u32 team_threads = most_team_threads;            ///< as in `row_program`
   u32 least_rounds = 1;                            ///< for a plain row of some length
+  int block_lanes = 1;                             ///< the elements of a vector in `block_team`
 };
 
 /// A geometry with its strides, as a table holds them.

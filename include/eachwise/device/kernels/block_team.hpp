@@ -94,7 +94,7 @@ struct block_line {
 template <class Program, bool Surveys>
 struct block_vector : team<Program> {
   using base = team<Program>;
-  using base::lanes;
+  static constexpr int lanes = Program::block_lanes;
   static constexpr int threads = block_elements / lanes;
 
   block_operand* known;
@@ -202,10 +202,10 @@ EACHWISE_DEVICE row_value<T> computed_once(block_vector<Program, Surveys>& team,
 template <class Program>
 struct block_team : team<Program> {
   using team<Program>::team;
-  static constexpr u32 most_threads = block_team_threads;
+  static constexpr u32 most_threads = block_team_threads(Program::block_lanes);
 
   EACHWISE_DEVICE void run(Program& /*program*/) {
-    constexpr u32 teams = block_team_threads / block_vector<Program, true>::threads;
+    constexpr u32 teams = most_threads / block_vector<Program, true>::threads;
     const u32 whole = this->shape.rounds * teams;
     const u64 first_block = u64{this->at.tile} * whole;
     block_operand known[Program::sources + Program::prelude_results]{};

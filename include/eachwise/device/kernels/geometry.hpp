@@ -109,6 +109,7 @@ EACHWISE_FN constexpr u32 padded_column(u32 column) { return column + column / 3
 
 /// Of block_team.hpp.
 inline constexpr int block_elements = 64;
-inline constexpr u32 block_team_threads = 256;  ///< whose scales fill a cache line; half as many are 5% slower
+/// Their scales fill a cache line where they can; half as many are 5% slower.
+EACHWISE_FN constexpr u32 block_team_threads(int lanes) { return lanes > 8 ? 128 : 256; }
 
 }  // namespace eachwise::detail
