@@ -216,6 +216,28 @@ def test_dense_blocks_have_a_kernel_of_their_own(kind, dtype, arch):
     assert _binding.load().compile(source, kernel, arch, False).startswith(b"\x7fELF")
 
 
+@pytest.mark.parametrize("options", [{"master_bits": 24}, {"master_bits": 32}, {"stochastic_rounding": True}], ids=str)
+def test_the_kernel_for_dense_blocks_agrees_with_the_general_one(options, gpu):
+    """On so many blocks that a thread takes several. A parameter that is not aligned takes the general kernel."""
+    rows, results = 1_700_003, []
+    for offset in (0, 1):
+        torch.manual_seed(0)
+        param = torch.empty(rows * 64 + offset, dtype=torch.bfloat16, device=gpu)[offset:].view(rows, 64)
+        param.copy_(torch.randn_like(param)).requires_grad_()
+        opt = ew.optim.AdamW([param], lr=0.01, **INT8, **options)
+        for _ in range(3):
+            param.grad = torch.randn_like(param)
+            opt.step()
+        ((*_, ((_, _, (kernel,), _), _)),), _ = _binding.load().explain(opt.step)
+        assert ("block_team" in kernel) == (offset == 0)
+        results.append([param.detach(), *(opt.state[param][name + ":codes"] for name in ("exp_avg", "exp_avg_sq"))])
+    # The two may contract other products, and so round the other way now and then.
+    for dense, general in zip(*results, strict=True):
+        differing = (dense != general).sum(1)
+        assert (differing > 0).sum() < rows / 50
+        assert (differing > 32).sum() < rows / 5000
+
+
 def test_the_first_fsdp_is_refused():
     """Its checkpoints take each tensor of state for a shard of the flat parameter."""
     params = parameters("cpu", shapes=[(8192,)])
