@@ -114,7 +114,7 @@ def running_statistics(x, mean):
 @pytest.mark.parametrize("dtype", DTYPES, ids=name_of)
 @pytest.mark.parametrize(
     ("shapes", "launches"),
-    [([(3, 8)], 1), ([(2000, 100)], 1), ([(500, 4097), (64, 3), (9, 2, 300)], 1), ([(9000, 40), (30, 700)], 2)],
+    [([(3, 8)], 1), ([(2000, 100)], 1), ([(500, 4097), (64, 9), (9, 2, 300)], 1), ([(9000, 40), (30, 700)], 2)],
     ids=str,
 )
 def test_only_long_columns_take_a_second_launch(shapes, launches, dtype, gpu):
