@@ -146,7 +146,9 @@ nest_ports ports_of(const graph& g, const pass_plan& plan, std::size_t strided) 
   const bool holds_much = load.vectors * most_held > input_words;
   if (holds_much || load.updates_scales || (most_held > 4 && !load.column_sums.empty())) load.team_threads /= 2;
   // Each operand and each reduction adds to those instructions. With many, half as many threads take two rounds.
-  if (load.stashed_bytes != 0 && !load.updates_scales && strided + ports.reductions.size() >= 6) load.least_rounds = 2;
+  // So they do in a large block, of which a multiprocessor has too few to load while one reduces.
+  if (load.stashed_bytes != 0 && !load.updates_scales)
+    load.one_round_threads = strided + ports.reductions.size() >= 6 ? 8 : 256;
   const u32 most_words = holds_much ? 2 * input_words : input_words;
   for (std::size_t index = 0; index < plan.passes.size(); ++index) {
     const u32 held = load.vectors * words_of(g, plan, index, load, true);

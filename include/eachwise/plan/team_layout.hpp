@@ -22,7 +22,7 @@ struct team_workload {
   std::vector<std::pair<i64, i64>> block_strides;  ///< by operand, within and across the blocks of `block_team`
   std::vector<u32> column_sums;                    ///< the operands that take the partial sums of `band_team`
   u32 team_threads = most_team_threads;            ///< as in `row_program`
-  u32 least_rounds = 1;                            ///< for a plain row of some length
+  u32 one_round_threads = most_team_threads;       ///< a plain row that would need more takes at least two
   int block_lanes = 1;                             ///< the elements of a vector in `block_team`
 };
 
@@ -171,7 +171,7 @@ class rows {
   /// The team follows from the rows' length and alignment alone, so a row's bits do not depend on the other items.
   void fit_whole_rows() {
     const u64 wanted = std::max<u64>(least_team(), divide_up(vectors_, load_.vectors));
-    const u64 least_rounds = shape_.is_plain && wanted > 8 ? load_.least_rounds : 1;
+    const u64 least_rounds = shape_.is_plain && wanted > load_.one_round_threads ? 2 : 1;
     shape_.rounds = static_cast<u32>(std::max(least_rounds, divide_up(wanted, load_.team_threads)));
     const u64 threads = divide_up(wanted, shape_.rounds);
     shape_.team = static_cast<u32>(threads <= 32 ? std::bit_ceil(threads) : round_up(threads, 32));

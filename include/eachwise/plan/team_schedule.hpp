@@ -32,7 +32,7 @@ class basic_team_schedule {
  public:
   basic_team_schedule(const basic_shaped_job<Space>& items, const team_workload& load, const card& gpu,
                       table_format format)
-      : gpu_(gpu), format_(format), announces_all_(load.least_rounds > 1) {
+      : gpu_(gpu), format_(format) {
     const auto is_split = [&](const Space& item) { return load.reduces && !item.suits_teams(); };
     const bool any_is_split = std::ranges::any_of(items.spaces, is_split);
     u64 elements = 0;
@@ -88,6 +88,7 @@ class basic_team_schedule {
     // A long row's stash leaves room for one block on a multiprocessor, which short rows would not fill.
     const bool stashes = gpu.shared_bytes > int{stash_bytes + static_shared_bytes} &&
                          std::ranges::all_of(in_teams, [](const auto& each) { return each.second.would_stash(); });
+    announces_all_ = std::ranges::any_of(in_teams, [](const auto& each) { return each.second.would_stash(); });
     std::map<const rows_type*, layout_type> in_blocks;
     for (const auto& [key, rows] : in_teams) {
       in_blocks.emplace(&rows, has_bands ? rows.in_bands_of(band_threads(widest), gpu.shared_bytes)
@@ -161,7 +162,7 @@ class basic_team_schedule {
 
   card gpu_;
   table_format format_;
-  bool announces_all_;  // so that a second round does not wait for memory
+  bool announces_all_ = false;  // so that a second round does not wait for memory
   u64 partials_ = 0;
   u32 shared_bytes_[std::size(team_names)]{};
 };

@@ -79,6 +79,8 @@ def test_rows_that_take_two_rounds(dtype, device):
     for shapes in ([(37, 768)], [(9, 264), (5, 4096), (3, 1000), (2, 16_392)], [(9, 264), (70, 64), (5, 1001)]):
         xs = matrices(dtype, device, shapes)
         assert check(modulated, xs, last(xs), last(xs)).launches == 1
+    xs = matrices(dtype, device, [(3, 16_384), (2, 8200)])
+    assert check(ROWS["softmax"], xs, last(xs)).launches == 1
 
 
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.int16, torch.int32, torch.int64], ids=name_of)
