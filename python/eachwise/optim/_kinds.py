@@ -102,6 +102,8 @@ def as_operands(
     kind: Kind, params: Sequence[Tensor], state: dict[str, Any], moments: Moments, asker: Any
 ) -> list[Any] | None:
     """Takes a column for each name but the count. None if one does not fit its slot."""
+    if not (kind.is_coded or kind.master or kind.is_offloaded or kind.own_shapes):  # the binding has checked it all
+        return list(state.values())
     if kind.is_offloaded:
         state = {
             name: each if name.endswith(SCALES) or name in kind.own_shapes else tuple(map(_pinned.alias_of, each))
