@@ -51,7 +51,7 @@ class basic_team_schedule {
     std::vector<std::pair<u32, const rows_type*>> team_items;
     std::array<std::vector<placed>, std::size(team_names)> by_kernel;
     std::map<std::pair<u32, std::vector<u64>>, std::optional<layout_type>> of_blocks;
-    const u64 block_rounds = std::clamp<u64>(elements / load.block_lanes / threads / 4, 1, 8);
+    const u64 block_rounds = std::clamp<u64>(elements / load.lane_elements / threads / 4, 1, 8);
     u32 widest = 1;
     std::vector<u64> addresses(load.element_bytes.size());
     for (u32 item = 0; item < items.space_of.size(); ++item) {
