@@ -108,8 +108,6 @@ node_id graph::apply(op function, std::span<const node_id> args) {
   const dtype type = nodes_[args.back()].type;
   if (is_rough && type == dtype::float32 && (function == op::sqrt || function == op::div))
     return apply(function == op::sqrt ? op::rough_sqrt : op::rough_div, args);
-  if (is_rough && type == dtype::float32 && function == op::lerp)
-    return apply(op::fma, std::array{args[2], apply(op::sub, std::array{args[1], args[0]}), args[0]});
   node n{function, result_of(function, type), static_cast<u8>(args.size())};
   for (std::size_t k = 0; k < args.size(); ++k) {
     const dtype expected = function == op::where && k == 0 ? dtype::boolean : type;

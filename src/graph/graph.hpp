@@ -76,8 +76,7 @@ class graph {
     return nodes_ == other.nodes_ && stores_ == other.stores_ && is_exact == other.is_exact;
   }
 
-  /// In float32, `apply` takes the square root and quotient of device/math/rough.hpp, and a lerp from its start.
-  bool is_rough = false;
+  bool is_rough = false;  ///< `apply` takes the float32 square root and quotient of device/math/rough.hpp
   bool is_exact =
       false;  ///< a node must have the same bits wherever it is computed, so nothing is contracted to an fma
 

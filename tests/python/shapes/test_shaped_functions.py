@@ -10,7 +10,7 @@ import torch.nn.functional as F
 
 import eachwise as ew
 from eachwise import _binding
-from harness import counting, make, name_of
+from harness import counting, make, name_of, needs_nvrtc
 from shaping import assert_near, check, scattered
 
 DTYPES = [torch.bfloat16, torch.float32]
@@ -106,6 +106,27 @@ def test_columns_and_both_ends(name, dtype, device):
     shapes = [(3, 8), (1300, 64), (5, 1), (1, 7), (700, 3), (40, 769), (33, 5, 49), (9, 3, 1000), (2, 70_000), (9000,)]
     check(COLUMNS[name], matrices(dtype, device, shapes))
     check(COLUMNS[name], [scattered(shape, dtype, device) for shape in shapes])
+
+
+def of_every_kind(x):
+    wide = x.double()
+    return x.sum(0), x.amax(0), x.amin(0), x.norm(dim=0), x.norm(3, dim=0), (x > 0).sum(0), wide.sum(0), wide.amax(0)
+
+
+def test_as_many_kinds_of_reduction_as_a_launch_takes(device):
+    for shape in [(2000, 100), (9000, 40)]:
+        check(of_every_kind, matrices(torch.bfloat16, device, [shape]))
+
+
+@needs_nvrtc
+@pytest.mark.parametrize("transposed", [False, True], ids=["columns", "rows"])
+def test_that_many_fit_in_shared_memory(transposed):
+    x = make((2000, 100), torch.bfloat16, "cpu")
+    ((*_, ((_, _, (kernel, *_), source),)),), _ = _binding.load().explain(
+        lambda: ew.fuse(of_every_kind)(x.t() if transposed else x)
+    )
+    assert ("row_team" if transposed else "split_team") in kernel
+    assert _binding.load().compile(source, kernel, 90, False).startswith(b"\x7fELF")
 
 
 def running_statistics(x, mean):

@@ -6,12 +6,19 @@
 
 namespace eachwise::detail {
 
+/// All reductions share this, since one for each would not fit in a kernel's static shared memory.
+template <int N>
+EACHWISE_DEVICE auto& words_of_warps() {
+  __shared__ u32 words[split_threads / 32][32 * N];
+  return words;
+}
+
 /// Combines each of N states over the threads whose indices are equal modulo `width`, which is at most 32. Thread
 /// i below width * N gets state i % N of thread i / N.
 template <int N, class Reducer, class State>
 EACHWISE_DEVICE State reduce_down(Reducer& reducer, State (&own)[N], u32 width) {
   constexpr int warps = split_threads / 32;
-  __shared__ u32 of_warp[warps][32 * N];
+  auto& of_warp = words_of_warps<N>();
   registers<State, 1> words[N]{};
   EACHWISE_UNROLL
   for (int j = 0; j < N; ++j) {
@@ -22,7 +29,7 @@ EACHWISE_DEVICE State reduce_down(Reducer& reducer, State (&own)[N], u32 width) 
   registers<State, 1> parts[warps];
   EACHWISE_UNROLL
   for (int w = 0; w < parts[0].words; ++w) {
-    __syncthreads();  // the last word has been read
+    __syncthreads();  // the last word has been read, also of an earlier reduction
     EACHWISE_UNROLL
     for (int j = 0; j < N; ++j) of_warp[threadIdx.x / 32][threadIdx.x % 32 * N + j] = words[j].word[w];
     __syncthreads();
