@@ -120,6 +120,16 @@ def test_one_bad_element_leaves_its_block_alone(bad, kind, device):
         assert_moved_alike([params[0][0, 1:]], [others[0][0, 1:]], [start[0][0, 1:]], 0.25)
 
 
+def test_a_moment_without_memory_follows_a_gradient_that_falls_far(device):
+    """With betas of 0, a step moves by the rate, whatever the gradient's size."""
+    param = torch.zeros(64, 64, device=device, requires_grad=True)
+    opt = ew.optim.Adam([param], lr=0.25, betas=(0.0, 0.0), eps=0.0, **INT8)
+    for size in (1.0, 1e-9):
+        param.grad = torch.full_like(param, size)
+        opt.step()
+    torch.testing.assert_close(param.detach(), torch.full_like(param, -0.5))
+
+
 def test_which_tensors_are_coded(device):
     blocks = {(64, 64): (64, 1), (4096,): (64,), (3, 40, 128): (3, 40, 2), (512, 8): (512, 1), (8, 1000): (8, 10)}
     blocks |= {(16, 32, 3, 3): (16, 4), (4099,): (1,), (63, 64): None, (4096, 4): None, (): None, (0, 9): None}
