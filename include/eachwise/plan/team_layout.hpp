@@ -216,7 +216,8 @@ u32 whole_strip(const basic_space<Axis>& item, const team_workload& load, u64 ve
 }
 
 /// The two steps of a split reduction. Each thread of the first takes about `vectors_a_thread`. Narrow strips read
-/// memory less well, and pay only where they save the second launch: `may_narrow` says that they would.
+/// memory less well, and pay only where they save the second launch: `may_narrow` says that they would for
+/// every item that has to be split.
 template <class Axis>
 std::pair<late<team_layout, Axis>, team_layout> split(const basic_space<Axis>& item, const team_workload& load,
                                                       const std::vector<u64>& addresses, u64 vectors_a_thread,
