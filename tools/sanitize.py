@@ -29,7 +29,7 @@ SANITIZERS = {
         "bad_input clipping concurrency fuse fuse_bad_input fuse_random kernel_cache lists operand_forms "
         "optim_checkpoints optim_features optim_protocol other_cards random_lists reductions stock_optimizers "
         "table_boundaries tails_and_alignment shaped_functions random_shapes strided_lists shape_errors derivatives "
-        "large_calls vector_math 8_bit_state master_weights wider_rules pure prepared_calls",
+        "large_calls short_rows vector_math 8_bit_state master_weights wider_rules pure prepared_calls",
     ),
     "thread": Sanitizer(
         "-fsanitize=thread",

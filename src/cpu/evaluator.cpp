@@ -46,6 +46,7 @@ cpu_pass::cpu_pass(const graph& g, const pass& p, bool across_rows) : over_items
       end.reducer = &reducer_for(g, g[c.node]);
       if (given_to(c) == produced(g, c)) end.type = end.reducer->takes;
       end.fold = vectors.fold_for(code, end.type);
+      end.fold_rows = vectors.fold_rows_for(code, end.type);
       if (code == op::sum || code == op::largest || code == op::smallest)
         end.combine = vectors.loop_for(code == op::sum       ? op::add
                                        : code == op::largest ? op::maximum
@@ -198,6 +199,20 @@ void cpu_pass::blocks::compute(u64 count) {
     take(next, count);
   }
   while (asked != pass_.prefetches_.end()) ask();
+}
+
+std::span<const cpu_pass> cpu_passes::best_for(i64 elements) const {
+  std::call_once(is_made_, [&] {
+    std::vector<cpu_pass> made;
+    made.reserve(plan_.passes.size());
+    for (const pass& p : plan_.passes) made.emplace_back(g_, p, across_rows_);
+    plain_ = std::move(made);
+  });
+  if (elements >= 1 << 21 && !is_joining_.test_and_set()) {
+    joined_ = cpu_pass::with_joined_steps(plain_);
+    has_joined_ = !joined_.empty();
+  }
+  return has_joined_ ? joined_ : plain_;
 }
 
 void raise_if_any(void* flag, const u8* bools, u64 count) {

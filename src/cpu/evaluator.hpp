@@ -1,6 +1,8 @@
 // Computes a pass on the host: one node at a time, over blocks of elements that stay in the first cache.
 #pragma once
 
+#include <atomic>
+#include <mutex>
 #include <string>
 #include <vector>
 
@@ -14,7 +16,7 @@ class cpu_pass {
   struct step;
 
  public:
-  /// The elements of a block are those of one row; or with `across_rows`, one of each of several rows.
+  /// The elements of a block are those of one row; or with `across_rows`, of several.
   cpu_pass(const graph& g, const pass& p, bool across_rows = false);
 
   /// The same passes, with neighbouring steps compiled into one loop. None if there are no such, or no compiler.
@@ -27,8 +29,9 @@ class cpu_pass {
     bool varies;  ///< within a block
     const erased_reducer* reducer = nullptr;
     fold_loop fold = nullptr;
-    vector_loop combine = {};   ///< for a reduction whose totals are plain numbers
-    bool has_own_step = false;  ///< so an output can be computed into its place
+    vector_loop combine = {};       ///< for a reduction whose totals are plain numbers
+    rows_loop fold_rows = nullptr;  ///< likewise
+    bool has_own_step = false;      ///< so an output can be computed into its place
   };
 
   /// One thread's memory for a pass.
@@ -36,8 +39,7 @@ class cpu_pass {
    public:
     explicit blocks(const cpu_pass& p);
 
-    /// The most elements at once.
-    static constexpr u64 size = 8 * chunk;
+    static constexpr u64 size = block_size;
 
     /// For each input that does not vary; and then `settle`. Both hold for later blocks.
     void set(std::size_t input, const void* element);
@@ -110,6 +112,25 @@ class cpu_pass {
   std::vector<step> uniform_steps_;
   std::vector<step> varying_steps_;
   std::vector<prefetch> prefetches_;
+};
+
+/// A plan's passes. They are made when first wanted, and their steps are joined once a call is long enough.
+class cpu_passes {
+ public:
+  cpu_passes(const graph& g, const pass_plan& plan, bool across_rows) : g_(g), plan_(plan), across_rows_(across_rows) {}
+
+  /// Compiling takes about 0.3 s, which short calls would never earn back. Other threads do not wait for it.
+  std::span<const cpu_pass> best_for(i64 elements) const;
+
+ private:
+  const graph& g_;
+  const pass_plan& plan_;
+  const bool across_rows_;
+  mutable std::once_flag is_made_;
+  mutable std::vector<cpu_pass> plain_;
+  mutable std::atomic_flag is_joining_;
+  mutable std::atomic<bool> has_joined_ = false;
+  mutable std::vector<cpu_pass> joined_;
 };
 
 /// Sets a flag that all threads share, if any of the bools is true.

@@ -29,6 +29,12 @@ struct vector_loop {
   bool is_transcendental = false;  ///< so its last bit may differ from the scalar loop's
 };
 
+/// The most elements of a block.
+inline constexpr std::size_t block_size = 8 * chunk;
+
+/// Reduces each of some rows, which lie one after the other in a block.
+using rows_loop = void (*)(u8* totals, const u8* values, std::size_t rows, std::size_t length);
+
 struct vector_set {
   const char* name;
   const char* compiler_options;
@@ -36,6 +42,8 @@ struct vector_set {
   vector_loop (*loop_for)(op code, dtype argument, dtype result);
   /// Of 16-bit values, the total is a float.
   fold_loop (*fold_for)(op reduction, dtype type);
+  /// Null unless the totals are plain numbers of that type.
+  rows_loop (*fold_rows_for)(op reduction, dtype type);
 };
 
 /// Those that this processor runs, the widest first.

@@ -3,6 +3,7 @@
 //
 // The instructions are enabled for each loop and not for the file, whose inline functions the linker shares.
 #include <algorithm>
+#include <bit>
 #include <cstring>
 #include <eachwise/device/operands/reducer.hpp>
 
@@ -192,12 +193,15 @@ vector_loop loop_for(op code, dtype argument, dtype result) {
   }
 }
 
+template <op Reduction>
+using combiner =
+    choose_t<Reduction == op::largest, maximum_fn, choose_t<Reduction == op::smallest, minimum_fn, function<add_op>>>;
+
 /// Each lane of a chunk has its own total, and those are then combined pairwise.
 template <op Reduction, class Stored>
 EACHWISE_LOOP void fold_chunks(void* result, const void* values, std::size_t count, double scale) {
   using T = widened_t<Stored>;
-  using combine =
-      choose_t<Reduction == op::largest, maximum_fn, choose_t<Reduction == op::smallest, minimum_fn, function<add_op>>>;
+  using combine = combiner<Reduction>;
   const auto factor = static_cast<choose_t<real_float<T>, T, double>>(scale);
   const auto term = [=](Stored stored) -> T {
     const T x = convert<T>(stored);
@@ -239,8 +243,42 @@ fold_loop fold_for(op reduction, dtype type) {
   });
 }
 
+/// Neighbours are combined, and then their totals. Padded to a power of two, all rows are one loop at each level.
+template <op Reduction, class T>
+EACHWISE_LOOP void fold_rows(u8* totals, const u8* values, std::size_t rows, std::size_t length) {
+  using combine = combiner<Reduction>;
+  const T identity = identity_of<T>(combine{});
+  const std::size_t width = std::bit_ceil(length);
+  alignas(vector_bytes) T terms[2 * block_size];
+  const std::size_t filled = width == length ? rows * length : 0;
+  std::memcpy(terms, values, filled * sizeof(T));
+  std::fill(terms + filled, terms + (rows * width + chunk - 1) / chunk * chunk, identity);
+  for (std::size_t row = 0; row < rows && width != length; ++row)
+    std::memcpy(terms + row * width, values + row * length * sizeof(T), length * sizeof(T));
+  for (std::size_t count = rows * width; count > rows; count /= 2) {
+    for (std::size_t first = 0; first < count; first += chunk) {
+      T pairs[chunk / 2];
+      for (std::size_t i = 0; i < chunk / 2; ++i) pairs[i] = combine{}(terms[first + 2 * i], terms[first + 2 * i + 1]);
+      std::memcpy(terms + first / 2, pairs, sizeof pairs);
+    }
+  }
+  for (std::size_t row = 0; row < rows; ++row) set_element<T>(totals, row, combine{}(identity, terms[row]));
+}
+
+rows_loop fold_rows_for(op reduction, dtype type) {
+  return with_type(type, [reduction]<class T>(type_tag<T>) -> rows_loop {
+    if constexpr (one_of<T, i64, float, double>) {
+      if (reduction == op::sum) return &fold_rows<op::sum, T>;
+      if (reduction == op::largest) return &fold_rows<op::largest, T>;
+      if (reduction == op::smallest) return &fold_rows<op::smallest, T>;
+    }
+    return nullptr;
+  });
+}
+
 }  // namespace
 
-extern const vector_set EACHWISE_VECTOR_SET{EACHWISE_VECTOR_NAME, compiler_options, &loop_for, &fold_for};
+extern const vector_set EACHWISE_VECTOR_SET{EACHWISE_VECTOR_NAME, compiler_options, &loop_for, &fold_for,
+                                            &fold_rows_for};
 
 }  // namespace eachwise::detail::engine

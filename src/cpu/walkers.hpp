@@ -42,10 +42,12 @@ void walk_tiles(const cpu_pass& p, const launch& tiles, const u16* results, cont
 std::vector<u16> tabulate(const cpu_pass& p, const table_header& table);
 
 struct cpu_nest {
+  const graph& g;
   const pass_plan& plan;
   const nest_ports& ports;
-  std::span<const cpu_pass> along_rows;
-  std::span<const cpu_pass> across_rows;  ///< none unless it has reductions, all of which allow that
+  const cpu_passes& along_rows;
+  const cpu_passes& across_rows;
+  bool has_plain_totals;  ///< every reduction has a `combine`
 };
 
 void walk_rows(const cpu_nest& code, const shaped_job& items, context& where);
