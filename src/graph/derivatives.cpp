@@ -19,20 +19,22 @@ expr at_most(expr a, auto b) { return call(op::le, a, b); }
 expr equal(expr a, auto b) { return call(op::eq, a, b); }
 expr squared(expr x) { return x * x; }
 
+expr is_above(const formula& f, int a, int b) { return f.compare(op::gt, a, b); }
+
 /// Of `minimum` and `maximum`: a tie is shared.
 expr unless_beaten(const formula& f, expr is_beaten) {
-  return choose(is_beaten, 0, choose(equal(f[0], f[1]), f.cotangent() * 0.5, f.cotangent()));
+  return choose(is_beaten, 0, choose(f.compare(op::eq, 0, 1), f.cotangent() * 0.5, f.cotangent()));
 }
 
 expr clamp_input(formula& f) {
-  const expr g = f.has(1) ? choose(at_least(f[0], f[1]), f.cotangent(), 0) : f.cotangent();
-  return f.has(2) ? choose(at_most(f[0], f[2]), g, 0) : g;
+  const expr g = f.has(1) ? choose(f.compare(op::ge, 0, 1), f.cotangent(), 0) : f.cotangent();
+  return f.has(2) ? choose(f.compare(op::le, 0, 2), g, 0) : g;
 }
 
 /// Whether `fmin` or `fmax` gives its first argument.
 template <op Comparison>
 expr is_first(const formula& f) {
-  return either(call(Comparison, f[0], f[1]), is_nan(f[1]));
+  return either(f.compare(Comparison, 0, 1), is_nan(f[1]));
 }
 
 expr power_base(formula& f) {
@@ -129,14 +131,16 @@ std::vector<derivative> elementwise_derivatives() {
       {"frac", {same}},
       {"sign", {zero}}, {"sgn", {zero}}, {"ceil", {zero}}, {"floor", {zero}}, {"round", {zero}}, {"trunc", {zero}},
 
-      {"maximum", {EACHWISE_FORMULA(unless_beaten(f, f[1] > f[0])), EACHWISE_FORMULA(unless_beaten(f, f[0] > f[1]))}},
-      {"minimum", {EACHWISE_FORMULA(unless_beaten(f, f[0] > f[1])), EACHWISE_FORMULA(unless_beaten(f, f[1] > f[0]))}},
+      {"maximum", {EACHWISE_FORMULA(unless_beaten(f, is_above(f, 1, 0))),
+       EACHWISE_FORMULA(unless_beaten(f, is_above(f, 0, 1)))}},
+      {"minimum", {EACHWISE_FORMULA(unless_beaten(f, is_above(f, 0, 1))),
+       EACHWISE_FORMULA(unless_beaten(f, is_above(f, 1, 0)))}},
       {"fmax", {EACHWISE_WHERE(is_first<op::ge>(f)), EACHWISE_UNLESS(is_first<op::ge>(f))}},
       {"fmin", {EACHWISE_WHERE(is_first<op::le>(f)), EACHWISE_UNLESS(is_first<op::le>(f))}},
-      {"clamp", {clamp_input, EACHWISE_WHERE(f.has(2) ? both(f[1] > f[0], f[2] > f[1]) : f[1] > f[0]),
-       EACHWISE_WHERE(f.has(1) ? either(f[0] > f[2], f[1] > f[2]) : f[0] > f[2])}},
-      {"clamp_min", {EACHWISE_WHERE(at_least(f[0], f[1])), EACHWISE_WHERE(f[1] > f[0])}},
-      {"clamp_max", {EACHWISE_WHERE(at_most(f[0], f[1])), EACHWISE_WHERE(f[0] > f[1])}},
+      {"clamp", {clamp_input, EACHWISE_WHERE(f.has(2) ? both(is_above(f, 1, 0), is_above(f, 2, 1)) : is_above(f, 1, 0)),
+       EACHWISE_WHERE(f.has(1) ? either(is_above(f, 0, 2), is_above(f, 1, 2)) : is_above(f, 0, 2))}},
+      {"clamp_min", {EACHWISE_WHERE(f.compare(op::ge, 0, 1)), EACHWISE_WHERE(is_above(f, 1, 0))}},
+      {"clamp_max", {EACHWISE_WHERE(f.compare(op::le, 0, 1)), EACHWISE_WHERE(is_above(f, 0, 1))}},
       {"where", {nullptr, EACHWISE_WHERE(f.truth(0)), EACHWISE_UNLESS(f.truth(0))}},
       {"masked_fill", {EACHWISE_UNLESS(f.truth(1)), nullptr, EACHWISE_WHERE(f.truth(1))}},
 
@@ -164,7 +168,8 @@ std::vector<derivative> elementwise_derivatives() {
       {"sigmoid", {EACHWISE_TIMES((1 - f.result()) * f.result())}},
       {"relu", {EACHWISE_UNLESS(at_most(f[0], 0))}},
       {"relu6", {EACHWISE_FORMULA(inside(f, 0, 6))}},
-      {"hardtanh", {EACHWISE_FORMULA(inside(f, f[1], f[2]))}},
+      // PyTorch does not round these bounds.
+      {"hardtanh", {EACHWISE_FORMULA(inside(f, f.own(1).to(f[0].type()), f.own(2).to(f[0].type())))}},
       {"leaky_relu", {EACHWISE_FORMULA(choose(f[0] > 0, f.cotangent(), f.cotangent() * f[1]))}},
       {"elu", {EACHWISE_TIMES(choose(at_most(f[0], 0), f[1] * call(op::exp, f[0]), 1))}},
       {"gelu", {EACHWISE_TIMES(gelu_slope(f))}},

@@ -93,6 +93,8 @@ class formula {
   [[nodiscard]] expr truth(int k) const { return own(k).to(dtype::boolean); }
   /// Argument k in the dtype of the arithmetic.
   expr operator[](int k) const;
+  /// Of arguments a and b, as PyTorch compares them: in their common dtype.
+  [[nodiscard]] expr compare(op comparison, int a, int b) const;
 
   /// Over what the step reduces. The result broadcasts against the argument.
   [[nodiscard]] expr reduce(op reduction, expr x, dtype accumulator, node_id order = no_node) const {

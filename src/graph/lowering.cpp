@@ -277,6 +277,28 @@ expr formula::operator[](int k) const {
   return (is_rounded && given.is.type != common ? given.value.to(common) : given.value).to(widened(common));
 }
 
+// A 16-bit temporary is not rounded, so it may lie between a number and that number's 16-bit value, as what `clamp`
+// gives does. PyTorch would round it to that value, so it counts as equal. Elsewhere the answer is that of float32.
+expr formula::compare(op comparison, int a, int b) const {
+  if (!is_half(common)) return call(comparison, (*this)[a], (*this)[b]);
+  const auto is_rounded = [&](int k) { return kind_of(k).type != common; };
+  const auto is_temporary = [&](int k) { return !is_rounded(k) && !arguments_[k].is_input && !record_.packed; };
+  const auto end = [&](int k, op which) {
+    if (!is_rounded(k)) return own(k);
+    const expr narrow = own(k).to(common).to(dtype::float32);
+    return is_temporary(a + b - k) ? call(which, narrow, own(k).to(dtype::float32)) : narrow;
+  };
+  const auto holds = [&](op order) {
+    const bool takes_lower_a = order == op::le || order == op::gt;
+    return call(order, end(a, takes_lower_a ? op::minimum : op::maximum),
+                end(b, takes_lower_a ? op::maximum : op::minimum));
+  };
+  const bool has_range = (is_rounded(a) && is_temporary(b)) || (is_rounded(b) && is_temporary(a));
+  if (!has_range || (comparison != op::eq && comparison != op::ne)) return holds(comparison);
+  const expr is_equal = both(holds(op::le), holds(op::ge));
+  return comparison == op::eq ? is_equal : call(op::logical_not, is_equal);
+}
+
 void formula::write(int k, expr value) {
   made_.nodes.write(target::array, k, value.to(kind_of(k).type).id);
   made_.stored.push_back(k);

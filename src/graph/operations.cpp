@@ -12,7 +12,9 @@ constexpr double infinite = std::numeric_limits<double>::infinity();
 
 template <op Function>
 expr direct(formula& f) {
-  if constexpr (facts(Function).arity == 1)
+  if constexpr (Function >= op::eq && Function <= op::ge)
+    return f.compare(Function, 0, 1);
+  else if constexpr (facts(Function).arity == 1)
     return call(Function, f[0]);
   else if constexpr (facts(Function).arity == 2)
     return call(Function, f[0], f[1]);

@@ -156,3 +156,11 @@ def test_a_backward_pass_compiles_and_an_extreme_s_without_contraction(function,
     result = ew.fuse(function)(*leaves)
     kernels = compiled(torch.autograd.grad, result, leaves, torch.ones_like(result), allow_unused=True, arch=arch)
     assert any(re.search(r"\b(fma\.rn|add|mul)\.f32", ptx) for ptx in kernels) == (arch != 80)
+
+
+@pytest.mark.parametrize("dtype", HALVES, ids=name_of)
+def test_comparisons_of_temporaries_with_numbers_compile(dtype):
+    function = ew.fuse(lambda x, bound: (x * x).clamp(max=bound) * (x.clamp_min(bound) != bound) + (x * 3 > bound))
+    x = torch.ones(64, dtype=dtype, requires_grad=True)
+    backward = compiled(torch.autograd.grad, function(x, 0.1), x, x.detach(), allow_unused=True)
+    assert all(re.search(r"setp\.\w+\.f32", ptx) for ptx in compiled(function, x.detach(), 0.1) + backward)
