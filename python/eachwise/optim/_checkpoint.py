@@ -16,7 +16,7 @@ from .._distributed import is_dtensor, shards_of
 from .._trace.per_item import plain_number
 from . import _doubts
 from ._codes import CODES, SCALES, are_sound
-from ._masters import LOW_BITS
+from ._masters import HALVES, LOW_BITS
 from ._options import RULE_KEY, Group, is_compact
 from ._pinned import on_device
 from ._settling import check_shapes
@@ -268,6 +268,9 @@ class Load:
                 entries.pop(name + CODES, None)
         if self._is_overlay and STEP not in entries:
             entries.pop(LOW_BITS, None)
+        if param.dtype in HALVES and getattr(entries.get(LOW_BITS), "dtype", None) == param.dtype:
+            del entries[LOW_BITS]
+            self.warnings.append("torch.optim has cast the low bits of master weights, so they start anew at 0")
         check_shapes(place, param, entries, initial)
         _check_scales(place, entries, initial)
         missing = [name for name in initial if not holds(entries, name)]

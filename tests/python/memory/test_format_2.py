@@ -102,6 +102,20 @@ def test_float32_parameters_have_no_room_for_low_bits():
     assert all("master:low_bits" not in state for state in wide.state.values())
 
 
+@pytest.mark.parametrize("bits", [24, 32])
+def test_a_run_comes_back_from_torch_without_its_stale_low_bits(bits):
+    params = parameters("cpu", torch.bfloat16)
+    opt, stock = ew.optim.AdamW(params, master_bits=bits), torch.optim.AdamW(params)
+    train(opt, range(2))
+    stock.load_state_dict(through_a_file(opt)[0])
+    train(stock, range(2))
+    with pytest.warns(UserWarning, match="low bits"):
+        opt.load_state_dict(stock.state_dict())
+    assert all(map(torch.equal, opt.master_parameters(), (each.float() for each in params)))
+    train(opt, range(1))
+    assert all(state["step"] == 5 and "master:low_bits" in state for state in opt.state.values())
+
+
 DAMAGE = {
     "missing": ("exp_avg:scales", lambda scales: None),
     "no_codes": ("exp_avg:codes", lambda codes: None),
