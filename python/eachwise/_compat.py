@@ -267,6 +267,9 @@ def has_only_module(averaged_model: torch.nn.Module) -> bool:
     return not averaged_model._parameters and list(averaged_model._modules) == ["module"]
 
 
+is_forward_ad_enabled = torch._C._is_fwd_grad_enabled
+"""It is not in inference mode, nor in the `forward` of a `torch.autograd.Function`."""
+
 has_function_modes = torch._C._is_torch_function_mode_enabled
 
 

@@ -13,6 +13,9 @@ std::span<PyObject* const> entries_of(PyObject* const& column) {
 }
 std::span<PyObject* const> entries_of(PyObject*&& column) = delete;  // the span would outlast it
 
+/// That of all this thread's stand-ins. Only `mark_dirty` in a `torch.autograd.Function` advances it.
+thread_local const c10::VariableVersion stand_ins_version(0);
+
 /// A tensor of the given class that has no data. Its dtype and device are such that any conversion of it reaches the
 /// class's `__torch_dispatch__`, and none passes for one that changes nothing.
 py::object stand_in(py::handle type, py::handle trace, py::handle variable) {
@@ -22,6 +25,7 @@ py::object stand_in(py::handle type, py::handle trace, py::handle variable) {
                                            c10::scalarTypeToTypeMeta(c10::ScalarType::Bits8), c10::Device(c10::kMeta));
   impl->set_sizes_contiguous({});
   impl->set_python_dispatch(true);
+  if (!impl->is_inference()) impl->set_version_counter(stand_ins_version);
   py::object made = own(THPVariable_Wrap(at::Tensor(std::move(impl)), reinterpret_cast<PyTypeObject*>(type.ptr())));
   if (PyObject_GenericSetAttr(made.ptr(), names[0], trace.ptr()) != 0 ||
       PyObject_GenericSetAttr(made.ptr(), names[1], variable.ptr()) != 0)
@@ -96,6 +100,7 @@ py::tuple shape_after(std::size_t row, const py::tuple& shapes, py::handle integ
 void define_tracing(py::module_& module) {
   module.def("shape_after", shape_after)
       .def("stand_in", stand_in)
+      .def("stand_ins_version", [] { return stand_ins_version.current_version(); })
       .def("common_kind", common_kind)
       .def("has_twins", has_twins)
       .def("shares_memory", shares_memory);

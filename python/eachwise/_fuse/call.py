@@ -8,6 +8,7 @@ from torch import Tensor
 from .. import _binding
 from .._distributed import dtensor_class
 from .._keyed import Keyed, is_keyed
+from .._stats import count_handed_over
 from .._trace.parts import Arguments, Part, Tracer, run_parts, trace_in_parts
 from .._trace.per_item import Numbers, agreed, of_item, tensors_in
 from .._trace.procedure import UNLESS_TRACKED, Form, procedure_for
@@ -48,7 +49,9 @@ class Fused:
 
     def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         arguments, items, has_dicts = self.signature.sort(dict(enumerate(args), **kwargs))
-        return self._call_by_key(arguments, items) if has_dicts else self._run(self._parts(arguments, items), items)
+        if has_dicts:
+            return self._call_by_key(arguments, items)
+        return self._run(self._parts(arguments, items), arguments, items)
 
     def _call_by_key(self, arguments: Arguments, items: int | None) -> Any:
         """A dict of tensors is a list, unless the function takes it apart. The first tensors say which to try."""
@@ -57,7 +60,7 @@ class Fused:
         for as_lists in (True, False) if is_keyed(first) else (False, True):
             try:
                 if not as_lists:
-                    keyed, count, parts = None, items, self._parts(arguments, items)
+                    keyed, listed, count, parts = None, arguments, items, self._parts(arguments, items)
                     break
                 with (keyed := Keyed(self.name, arguments, self.signature.names.__getitem__)):
                     listed, count, _ = self.signature.sort(keyed.arguments)
@@ -68,9 +71,9 @@ class Fused:
         else:
             raise errors[0]
         if keyed is None:
-            return self._run(parts, count)
+            return self._run(parts, listed, count)
         with keyed:
-            return self._run(parts, count, keyed.by_key)
+            return self._run(parts, listed, count, keyed.by_key)
 
     def _parts(self, arguments: Arguments, items: int | None) -> list[Part]:
         return self._split(self._trace, arguments, items, structure_of)
@@ -78,8 +81,9 @@ class Fused:
     def _split(
         self, trace: Tracer, arguments: Arguments, items: int | None, structure: Callable[[Part], Any]
     ) -> list[Part]:
+        watcher = Watcher(arguments.values())
         try:
-            parts = trace_in_parts(trace, Watcher(arguments.values()), arguments, items or 1, structure)
+            parts = trace_in_parts(trace, watcher, arguments, items or 1, structure)
         except Exception:
             self.signature.check_tensors(arguments)
             raise
@@ -87,10 +91,33 @@ class Fused:
             raise TypeError(
                 f"{self.name}: the result's structure differs between items: return the same fields for all of them"
             )
+        if watcher.had_effects and any(part.needs_function for part in parts):
+            raise TypeError(
+                f"{self.name}: a torch.autograd.Function cannot be fused beside a random draw or a write to a tensor "
+                "from outside: call it outside the function"
+            )
         return parts
 
-    def _run(self, parts: list[Part], items: int | None, finish: Callable[[Any], Any] = lambda each: each) -> Any:
-        results = run_parts(parts, UNLESS_TRACKED) or _run_tracked(parts)
+    def _run_plainly(self, part: Part, arguments: Arguments) -> list[tuple[Tensor, ...]]:
+        count_handed_over(self.name, "autograd", len(part.items))
+        returned = []
+        for item in part.items:
+            given = dict(zip(arguments, of_item(list(arguments.values()), item), strict=True))
+            args = [given.pop(key) for key in arguments if type(key) is int]
+            returned.append(leaves(self.function(*args, **given)))
+        return list(zip(*returned, strict=True))
+
+    def _run(
+        self,
+        parts: list[Part],
+        arguments: Arguments,
+        items: int | None,
+        finish: Callable[[Any], Any] = lambda each: each,
+    ) -> Any:
+        if any(part.needs_function for part in parts) and not _binding.load().is_explaining():
+            results = [self._run_plainly(part, arguments) for part in parts]
+        else:
+            results = run_parts(parts, UNLESS_TRACKED) or _run_tracked(parts)
         if parts[0].returned is None or _binding.load().is_explaining():
             return None
         if items is None:
@@ -129,8 +156,9 @@ class Fused:
                 f"{MOST_LISTS} tensors made from the arguments"
             )
         procedure = procedure_for(self.name, record, tuple(trace.names), self.form)
+        part = Part(items, procedure, trace.inputs, returned, None, firsts, trace.needs_own_backward())
         if dtensor_class() not in map(type, of_item(trace.inputs, 0)):
-            return Part(items, procedure, trace.inputs, returned, None, firsts)
+            return part
         from .._distributed.procedures import layout_of
 
-        return Part(items, procedure, trace.inputs, returned, layout_of(procedure, trace.inputs, len(items)), firsts)
+        return part._replace(layout=layout_of(procedure, trace.inputs, len(items)))

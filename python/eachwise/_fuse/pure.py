@@ -90,14 +90,14 @@ class Pure(Fused):
         variant, parts = self._variant_for(arguments, items)
         if items is None and all(map(operator.is_, values, arguments.values())):
             self._add_shortcut(values, list(arguments), variant, parts[0])
-        return self._run(parts, items)
+        return self._run(parts, arguments, items)
 
     def _add_shortcut(self, values: tuple[Any, ...], keys: list[Any], variant: _Variant, bound: Part) -> None:
         """If each input is an argument or a constant, and the result is plain."""
         (part,), positions = variant.parts, {self._getter(key): at for at, key in enumerate(keys)}
         returned, key = part.returned, _binding.load().signature_of(values, True)
         is_plain = all(isinstance(each, Tensor) for each in (returned if type(returned) is tuple else [returned]))
-        if key is None or variant.guards or not (is_plain or returned is None):
+        if key is None or variant.guards or part.needs_function or not (is_plain or returned is None):
             return
         if all(formula in positions for _, formula in part.sources):
             is_tracked = any(getattr(bound.inputs[slot], "requires_grad", False) for slot in part.procedure.tracked)

@@ -26,6 +26,7 @@ class Part(NamedTuple):
     returned: Any = None  # by the function, with stand-ins for tensors
     layout: Any = None  # the mesh and placements, if they are DTensors whose shards line up
     sources: Any = None  # for a pure function: the inputs that come from arguments, each with the way to get it
+    needs_function: bool = False  # since the record lacks a backward pass that the user wrote
 
 
 Tracer = Callable[[Watcher, Arguments, Sequence[int]], Part]
@@ -63,7 +64,8 @@ def trace_in_parts(
     if len(parts) > 1 and structure is not None:
         alike = {}
         for index, part in enumerate(parts):
-            alike.setdefault((part.procedure, part.layout, structure(part), *_forms_of(part)), []).append(index)
+            key = (part.procedure, part.layout, part.needs_function, structure(part), *_forms_of(part))
+            alike.setdefault(key, []).append(index)
         parts = [_joined([parts[index] for index in indices]) for indices in alike.values()]
     if len(parts) > 1 and _order_matters(parts):
         return sorted((run for part in parts for run in _stretches(part)), key=lambda run: run.items[0])

@@ -45,6 +45,7 @@ class Trace:
     views = 0
     note_on_values = ""  # for the refusal to read one
     is_pure = False  # its record serves later calls, so it must take nothing from outside
+    met_own_backward = False
     outside: list[Any] | None = None  # the calls that are left to PyTorch, where that is allowed
     indexed: tuple[Variable, Any, Variable] | None = None  # the latest `x[index]`, and what it gave
 
@@ -67,7 +68,7 @@ class Trace:
 
     def run(self, name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         watcher, latest.message = self._watcher, None
-        watcher.trace = self
+        watcher.trace, version = self, _binding.load().stand_ins_version()
         _compat.push_dispatch_mode(watcher)
         try:
             returned = function(*args, **kwargs)
@@ -89,6 +90,7 @@ class Trace:
             del self._watcher
         if latest.message is not None:
             raise TypeError(f"{name}: {latest.message}")
+        self.met_own_backward |= _binding.load().stand_ins_version() != version
         return returned
 
     def finish(self, results: Sequence[Any]) -> Record | None:
@@ -101,6 +103,19 @@ class Trace:
                 return None
             variables.append(variable)
         return _new(Record, (tuple(self.steps), tuple(variables)))
+
+    def note_own_backward(self) -> None:
+        """If the current op is inside a `torch.autograd.Function`."""
+        self.met_own_backward |= not _compat.is_forward_ad_enabled() and not torch.is_inference_mode_enabled()
+
+    def needs_own_backward(self) -> bool:
+        """Whether gradients may flow through a `torch.autograd.Function`, of which the record has only the forward."""
+        if not self.met_own_backward:
+            return False
+        modes = (step.mode for step in self.steps if isinstance(step, Operation))
+        tensors = (tensor for each in self.inputs for tensor in tensors_in(each))
+        has_grad_mode = torch.is_grad_enabled() or any(mode & GRAD_ON for mode in modes)
+        return has_grad_mode and any(tensor.requires_grad for tensor in tensors)
 
     def check_tensor_count(self) -> None:
         if (
@@ -222,6 +237,8 @@ class Trace:
             raise ValueError(f"the function has more than the limit of {MOST_STEPS:,} operations: split it")
         row, result, keywords = entry.row, None, ()
         mode = GRAD_ON if torch.is_grad_enabled() else GRAD_OFF
+        if not _compat.is_forward_ad_enabled():
+            self.note_own_backward()
         if entry.in_place:
             if type(result := args[0] if args else None) is not self._class:
                 args = (result := self._target(result), *args[1:])

@@ -29,6 +29,7 @@ class Watcher:
         self.arguments = arguments
         self.is_one_by_one = False
         self.read: list[Tensor] = []  # tensors from outside the function
+        self.had_effects = False  # a random draw or a write, which a second run would repeat
         self.trace: Any = None  # the one under way
         # By storage:
         self.local: set[int] = set()  # made in that trace
@@ -40,6 +41,7 @@ class Watcher:
         kwargs = kwargs or {}
         if any(kind.__module__.startswith(__package__) for kind in types):
             refuse_function(function.overloadpacket.__name__)
+        self.trace.note_own_backward()
         given = _tensors([*args, *kwargs.values()])
         storages = list(map(_compat.storage_id, given))
         if self.taken.intersection(storages):
@@ -49,6 +51,7 @@ class Watcher:
             refuse_impure("a random draw")
         if self.trace.is_pure and not is_new and not self.local.issuperset(storages):
             refuse_impure("a tensor from outside")
+        self.had_effects |= torch.Tag.nondeterministic_seeded in function.tags
         # Data from Python or NumPy may be noise too, if it was made for an item's shape.
         if torch.Tag.nondeterministic_seeded in function.tags or (is_new and self.trace.gave_shape and given[0].dim()):
             self.split_into_items()
@@ -72,6 +75,7 @@ class Watcher:
             if not self.is_one_by_one:
                 raise OneByOne
             self._written.add(storage)
+            self.had_effects = True
         for trace, slot in self.captured.pop(storage, ()):
             trace.keep_value(slot)
 
