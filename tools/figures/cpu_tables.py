@@ -11,6 +11,7 @@ _JOBS = {
     **{f"`{op}`": ("lists", op) for op in "add_ lerp_ mul_ addcmul_ add norm clip_grad_norm_".split()},
     "geometric mean of these, which `make demo` times": ("lists", ""),
     "`ew.optim.AdamW` with clipping, over `clip_grad_norm_` and fused AdamW": ("step", "clip_adamw"),
+    "`ew.optim.AdamW` with 8-bit state and 24-bit weights, over fused AdamW": ("memory", "int8_master24"),
     "Lion in `ew.fuse`, over its chain of list ops": ("fuse", "lion"),
     "30 unary functions: geometric mean (least to most)": ("unary", ""),
 }

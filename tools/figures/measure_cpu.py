@@ -13,7 +13,7 @@ from eachwise._bench import command, timing
 from eachwise._bench.workloads import Workload
 
 # With their ops, if not all.
-_SUITES = {"lists": [], "step": ["clip_adamw"], "fuse": ["lion"], "unary": []}
+_SUITES = {"lists": [], "step": ["clip_adamw"], "fuse": ["lion"], "unary": [], "memory": ["int8_master24"]}
 _CPU = torch.device("cpu")
 
 

@@ -59,7 +59,7 @@ def test_a_row_has_the_same_bits_alone_and_in_compiled_loops():
     xs = [torch.randn(2**21 // length + 3, length) for length in (5, 64, 200)]
     fused = ew.fuse(lambda x: (x * 3 - x.mean(-1, keepdim=True)) / (x * x).sum(-1, keepdim=True))
     loads = _host_loops.load.cache_info()
-    pieces = [torch.cat([fused(piece) for piece in x.tensor_split([2, 5, 40, len(x) // 2])]) for x in xs]
+    pieces = [torch.cat([fused(piece) for piece in x.tensor_split([1, 5, 40, len(x) // 2])]) for x in xs]
     assert _host_loops.load.cache_info() == loads
     wholes = fused(xs)
     assert _host_loops.load.cache_info() != loads
