@@ -65,7 +65,7 @@ test-python: library
 test-newest-torch: library
 	@$(call with,newest-torch) $(pytest) $(ARGS) \
 	$(patsubst %,tests/python/*/test_%.py,autograd bad_input clipping enable lists modes_and_subclasses stock_optimizers \
-	                                    optim_protocol optim_checkpoints fuse fuse_programs)
+	                                    optim_protocol optim_checkpoints fuse fuse_programs own_backward)
 
 test-oldest-torch: library
 	@$(call with,oldest-torch) $(pytest) $(ARGS)

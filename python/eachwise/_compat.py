@@ -270,6 +270,27 @@ def has_only_module(averaged_model: torch.nn.Module) -> bool:
 is_forward_ad_enabled = torch._C._is_fwd_grad_enabled
 """It is not in inference mode, nor in the `forward` of a `torch.autograd.Function`."""
 
+
+def _forward_codes(kind: Any) -> Iterator[Any]:
+    for each in kind.__subclasses__():
+        # A non-reentrant checkpoint saves its inputs with this one, through which no gradient flows.
+        if each.__name__ != "_NoopSaveInputs":
+            yield getattr(inspect.unwrap(each.forward), "__code__", None)
+        yield from _forward_codes(each)
+
+
+def values_in_forwards(outermost: Any) -> Iterator[list[Any]]:
+    """Those of each `torch.autograd.Function` whose `forward` is running inside a call of that code."""
+    frame = inspect.currentframe()
+    while (frame := frame and frame.f_back) and frame.f_code is not outermost:
+        if frame.f_code.co_name == "forward" and frame.f_code in _forward_codes(torch.autograd.Function):
+            yield tree_flatten(list(frame.f_locals.values()))[0]
+
+
+def is_in_dual_level() -> bool:
+    return torch.autograd.forward_ad._current_level >= 0
+
+
 has_function_modes = torch._C._is_torch_function_mode_enabled
 
 

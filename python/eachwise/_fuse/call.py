@@ -91,7 +91,7 @@ class Fused:
             raise TypeError(
                 f"{self.name}: the result's structure differs between items: return the same fields for all of them"
             )
-        if watcher.had_effects and any(part.needs_function for part in parts):
+        if watcher.had_effects and any(map(Part.needs_function, parts)):
             raise TypeError(
                 f"{self.name}: a torch.autograd.Function cannot be fused beside a random draw or a write to a tensor "
                 "from outside: call it outside the function"
@@ -114,7 +114,7 @@ class Fused:
         items: int | None,
         finish: Callable[[Any], Any] = lambda each: each,
     ) -> Any:
-        if any(part.needs_function for part in parts) and not _binding.load().is_explaining():
+        if any(map(Part.needs_function, parts)) and not _binding.load().is_explaining():
             results = [self._run_plainly(part, arguments) for part in parts]
         else:
             results = run_parts(parts, UNLESS_TRACKED) or _run_tracked(parts)
@@ -156,7 +156,9 @@ class Fused:
                 f"{MOST_LISTS} tensors made from the arguments"
             )
         procedure = procedure_for(self.name, record, tuple(trace.names), self.form)
-        part = Part(items, procedure, trace.inputs, returned, None, firsts, trace.needs_own_backward())
+        part = Part(items, procedure, trace.inputs, returned, None, firsts)
+        if trace.applies_function:
+            part = part._replace(applies_function=True, may_be_tracked=trace.may_be_tracked())
         if dtensor_class() not in map(type, of_item(trace.inputs, 0)):
             return part
         from .._distributed.procedures import layout_of

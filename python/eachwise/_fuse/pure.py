@@ -97,7 +97,7 @@ class Pure(Fused):
         (part,), positions = variant.parts, {self._getter(key): at for at, key in enumerate(keys)}
         returned, key = part.returned, _binding.load().signature_of(values, True)
         is_plain = all(isinstance(each, Tensor) for each in (returned if type(returned) is tuple else [returned]))
-        if key is None or variant.guards or part.needs_function or not (is_plain or returned is None):
+        if key is None or variant.guards or part.applies_function or not (is_plain or returned is None):
             return
         if all(formula in positions for _, formula in part.sources):
             is_tracked = any(getattr(bound.inputs[slot], "requires_grad", False) for slot in part.procedure.tracked)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from torch import Size, Tensor
 
-from .. import _binding
+from .. import _binding, _compat
 from .._distributed import shards_of
 from .per_item import Disagreement, of_item, of_items
 from .procedure import Procedure
@@ -26,7 +26,11 @@ class Part(NamedTuple):
     returned: Any = None  # by the function, with stand-ins for tensors
     layout: Any = None  # the mesh and placements, if they are DTensors whose shards line up
     sources: Any = None  # for a pure function: the inputs that come from arguments, each with the way to get it
-    needs_function: bool = False  # since the record lacks a backward pass that the user wrote
+    applies_function: bool = False  # a `torch.autograd.Function`, whose derivatives the record lacks
+    may_be_tracked: bool = False  # asked only of such a part
+
+    def needs_function(self) -> bool:
+        return self.applies_function and (self.may_be_tracked or _compat.is_in_dual_level())
 
 
 Tracer = Callable[[Watcher, Arguments, Sequence[int]], Part]
@@ -64,7 +68,14 @@ def trace_in_parts(
     if len(parts) > 1 and structure is not None:
         alike = {}
         for index, part in enumerate(parts):
-            key = (part.procedure, part.layout, part.needs_function, structure(part), *_forms_of(part))
+            key = (
+                part.procedure,
+                part.layout,
+                part.applies_function,
+                part.may_be_tracked,
+                structure(part),
+                *_forms_of(part),
+            )
             alike.setdefault(key, []).append(index)
         parts = [_joined([parts[index] for index in indices]) for indices in alike.values()]
     if len(parts) > 1 and _order_matters(parts):

@@ -45,7 +45,8 @@ class Trace:
     views = 0
     note_on_values = ""  # for the refusal to read one
     is_pure = False  # its record serves later calls, so it must take nothing from outside
-    met_own_backward = False
+    applies_function = False  # a `torch.autograd.Function` to a stand-in; the record has only its forward
+    _gave_tracked_tensor = False  # a real one, to such a function
     outside: list[Any] | None = None  # the calls that are left to PyTorch, where that is allowed
     indexed: tuple[Variable, Any, Variable] | None = None  # the latest `x[index]`, and what it gave
 
@@ -64,6 +65,7 @@ class Trace:
         self._make, self._entries = _binding.load().stand_in, entries()
         self._captured: dict[int, Variable] = {}  # real tensors, by id
         self._numbers: dict[tuple[int, Parameter], Variable] = {}
+        self._callers_modes = torch.is_grad_enabled(), _compat.is_forward_ad_enabled()
         self._is_over, self._unusual = False, trait.takes_integers | trait.takes_flag
 
     def run(self, name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -90,7 +92,7 @@ class Trace:
             del self._watcher
         if latest.message is not None:
             raise TypeError(f"{name}: {latest.message}")
-        self.met_own_backward |= _binding.load().stand_ins_version() != version
+        self.applies_function |= _binding.load().stand_ins_version() != version
         return returned
 
     def finish(self, results: Sequence[Any]) -> Record | None:
@@ -104,18 +106,23 @@ class Trace:
             variables.append(variable)
         return _new(Record, (tuple(self.steps), tuple(variables)))
 
-    def note_own_backward(self) -> None:
-        """If the current op is inside a `torch.autograd.Function`."""
-        self.met_own_backward |= not _compat.is_forward_ad_enabled() and not torch.is_inference_mode_enabled()
+    def note_functions(self, has_stand_in: bool) -> None:
+        """Looks for those that the current op is inside."""
+        if _compat.is_forward_ad_enabled() or torch.is_inference_mode_enabled():
+            return
+        had_grad_mode, had_forward_ad = self._callers_modes
+        self.applies_function |= has_stand_in and had_forward_ad
+        for args in _compat.values_in_forwards(Trace.run.__code__) if had_grad_mode else ():
+            real = [each for each in args if type(each) is not self._class]
+            if len(real) < len(args):
+                self.applies_function = True
+                self._gave_tracked_tensor |= any(isinstance(each, Tensor) and each.requires_grad for each in real)
 
-    def needs_own_backward(self) -> bool:
-        """Whether gradients may flow through a `torch.autograd.Function`, of which the record has only the forward."""
-        if not self.met_own_backward:
-            return False
+    def may_be_tracked(self) -> bool:
         modes = (step.mode for step in self.steps if isinstance(step, Operation))
         tensors = (tensor for each in self.inputs for tensor in tensors_in(each))
         has_grad_mode = torch.is_grad_enabled() or any(mode & GRAD_ON for mode in modes)
-        return has_grad_mode and any(tensor.requires_grad for tensor in tensors)
+        return has_grad_mode and (self._gave_tracked_tensor or any(tensor.requires_grad for tensor in tensors))
 
     def check_tensor_count(self) -> None:
         if (
@@ -238,7 +245,7 @@ class Trace:
         row, result, keywords = entry.row, None, ()
         mode = GRAD_ON if torch.is_grad_enabled() else GRAD_OFF
         if not _compat.is_forward_ad_enabled():
-            self.note_own_backward()
+            self.note_functions(has_stand_in=True)
         if entry.in_place:
             if type(result := args[0] if args else None) is not self._class:
                 args = (result := self._target(result), *args[1:])

@@ -41,7 +41,7 @@ class Watcher:
         kwargs = kwargs or {}
         if any(kind.__module__.startswith(__package__) for kind in types):
             refuse_function(function.overloadpacket.__name__)
-        self.trace.note_own_backward()
+        self.trace.note_functions(has_stand_in=False)
         given = _tensors([*args, *kwargs.values()])
         storages = list(map(_compat.storage_id, given))
         if self.taken.intersection(storages):

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from timm.layers import activations_me
+from torch.autograd import forward_ad
 from torch.utils.checkpoint import checkpoint
 
 import eachwise as ew
@@ -20,6 +20,8 @@ class Rounded(torch.autograd.Function):
     @staticmethod
     def backward(ctx, gradient):
         return gradient
+
+    jvp = staticmethod(lambda ctx, tangent: tangent)
 
 
 class Reversed(torch.autograd.Function):
@@ -63,8 +65,6 @@ FUNCTIONS = {
     "quantizer": lambda x, scale: Rounded.apply(x / scale) * scale,
     "alone": lambda x, scale: Rounded.apply(x),
     "reversal": lambda x, scale: x.sin() + Reversed.apply(x) * scale,
-    "swish": lambda x, scale: x + activations_me.swish_me(x) * scale,
-    "hard_mish": lambda x, scale: x + activations_me.hard_mish_me(x * scale),
 }
 
 
@@ -87,6 +87,13 @@ def test_gradients_are_the_function_s_own(device, name, pure):
         with counting() as counted:
             assert_identical(with_gradients(fused, *tensors), with_gradients(plain, *tensors))
         assert (counted.calls, counted.fallbacks) == (0, {"autograd": 1})
+
+
+@pytest.mark.parametrize("name", ["swish_me", "mish_me", "hard_mish_me"])
+def test_timm_s_activations(device, name):
+    activation = getattr(pytest.importorskip("timm.layers.activations_me"), name)
+    x = make((5, 8), device=device).requires_grad_()
+    assert_identical(*(with_gradients(wrap(lambda x: x + activation(x * 2)), x) for wrap in (ew.fuse, lambda f: f)))
 
 
 def test_a_reentrant_checkpoint_and_a_parameter_from_outside(device):
@@ -118,12 +125,46 @@ def test_lists_dicts_reductions_and_writes(device):
     assert torch.cat(counts).tolist() == [2, 2, 2]
 
 
-def test_inference_mode_and_real_ops_are_not_taken_for_one():
+@pytest.mark.parametrize("forward", [lambda x, step: (x / step.abs()).round(), lambda x, step: x.round()])
+def test_a_parameter_that_only_the_function_sees(forward):
+    class Quantized(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x, step):
+            return forward(x, step)
+
+        @staticmethod
+        def backward(ctx, gradient):
+            return None, gradient.sum()
+
+    step = torch.tensor(0.5, requires_grad=True)
+    (ew.fuse(lambda x: Quantized.apply(x, step))(make((3,))).sum() + step).backward()
+    assert step.grad == 4
+
+
+@pytest.mark.parametrize("pure", [False, True], ids=["traced", "pure"])
+def test_forward_mode(pure):
+    fused, x = ew.fuse(lambda x: Rounded.apply(x) + x * 2, pure=pure), make((3,))
+    fused(x)
+    with forward_ad.dual_level():
+        assert forward_ad.unpack_dual(fused(forward_ad.make_dual(x, torch.ones(3)))).tangent.tolist() == [3, 3, 3]
+
+
+def test_what_loses_no_backward_pass_stays_fused():
     x, weight = (make((4,)).requires_grad_() for _ in range(2))
+
+    class Outer(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            with torch.enable_grad():
+                return ew.fuse(lambda x: x * torch.rand(4))(x).detach()
+
     with counting() as counted:
         ew.fuse(torch.inference_mode()(lambda x: x * 2))(x)
-        ew.fuse(lambda x: (x * weight.exp()).add_(torch.ones(4)))(x)
+        ew.fuse(lambda x: checkpoint(torch.sin, x, use_reentrant=False) + torch.rand(4))(x)
+        Outer.apply(x)
+        ew.fuse(lambda x: x * Rounded.apply(weight) + torch.rand(4))(x).sum().backward()
     assert counted.fallbacks == {}
+    assert_identical(weight.grad, x.detach())
 
 
 def test_what_a_second_run_would_repeat_is_refused():
