@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import inspect
 import itertools
+import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -285,6 +286,14 @@ def values_in_forwards(outermost: Any) -> Iterator[list[Any]]:
     while (frame := frame and frame.f_back) and frame.f_code is not outermost:
         if frame.f_code.co_name == "forward" and frame.f_code in _forward_codes(torch.autograd.Function):
             yield tree_flatten(list(frame.f_locals.values()))[0]
+
+
+def values_in_failed_transform(error: Exception) -> list[Any]:
+    """If `torch.func` or the backward pass raised it: the values in all of their frames that it has left."""
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    modules = ("torch._functorch.", "torch.autograd.graph")
+    theirs = [frame for frame in frames if frame.f_globals.get("__name__", "").startswith(modules)]
+    return tree_flatten([list(frame.f_locals.values()) for frame in theirs])[0] if frames[-1] in theirs else []
 
 
 def is_in_dual_level() -> bool:

@@ -13,8 +13,9 @@ _NOT_THE_USERS = tuple(f"{folder}/" for folder in (Path(__file__).parents[1], to
 class Untraceable(TypeError):
     """The function does something that cannot be fused."""
 
-    def __init__(self, what: str, way_out: str) -> None:
-        frames = [each for each in traceback.extract_stack(limit=20) if not each.filename.startswith(_NOT_THE_USERS)]
+    def __init__(self, what: str, way_out: str, cause: Exception | None = None) -> None:
+        stack = traceback.extract_stack(limit=20) if cause is None else traceback.extract_tb(cause.__traceback__)
+        frames = [each for each in stack if not each.filename.startswith(_NOT_THE_USERS)]
         place = "".join(f"\n  {frame.filename}:{frame.lineno}: {frame.line}" for frame in frames[-1:])
         super().__init__(f"{what} cannot be fused: {way_out}{place}")
 

@@ -26,7 +26,7 @@ from .record import (
     Step,
     Variable,
 )
-from .refusal import latest, refuse, refuse_function, refuse_impure
+from .refusal import Untraceable, latest, refuse, refuse_function, refuse_impure
 from .symbols import Formula, Symbol
 from .table import Parameter, trait
 from .watcher import Watcher
@@ -77,6 +77,11 @@ class Trace:
         except Exception as error:
             if self.ragged:  # perhaps it needs a real `torch.Size`
                 raise Disagreement(self.ragged) from None
+            # These look at a stand-in without asking it, and complain of the shape or dtype that they find.
+            held = _compat.values_in_failed_transform(error)
+            if latest.message is None and any(type(each) is self._class for each in held):
+                what = f"{name}: a call of `torch.func` or `torch.autograd`"
+                raise Untraceable(what, "apply that to the fused function from outside", error) from None
             if latest.message is None or latest.message == str(error):
                 error.args = (f"{name}: {error}",) if latest.message else error.args
                 raise

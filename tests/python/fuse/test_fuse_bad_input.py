@@ -24,6 +24,10 @@ UNTRACEABLE = {
     "matrix norm": (lambda x: torch.linalg.norm(x, 2), "vector_norm"),
     "positions": (lambda x: torch.where(x > 0), "outside the function"),
     "outside": (lambda x: OUTSIDE.add_(x.sum()), "as an argument"),
+    "vmap": (lambda x: torch.func.vmap(torch.sin)(x), "from outside"),
+    "grad": (lambda x: torch.func.grad(torch.sum)(x), "from outside"),
+    "jacrev": (lambda x: torch.func.jacrev(torch.sin)(x), "from outside"),
+    "cotangent": (lambda x: torch.func.vjp(torch.sin, torch.ones(3))[1](x), "from outside"),
 }
 
 
@@ -35,6 +39,13 @@ def test_the_error_has_the_users_line_and_the_way_out(name):
         ew.fuse(lambda x: function(x.add_(1)))(xs)
     assert f"{__file__}:{function.__code__.co_firstlineno}" in str(raised.value)
     assert xs[0].tolist() == [1, 1, 1]
+
+
+def test_a_transform_of_other_tensors_runs_and_raises_as_it_does_outside():
+    x, table = torch.ones(3), torch.arange(3.0)
+    assert torch.equal(ew.fuse(lambda x: x * torch.func.vmap(torch.sin)(table))(x), table.sin())
+    with pytest.raises(ValueError, match="in_dim"):
+        ew.fuse(lambda x: x * torch.func.vmap(torch.sin, in_dims=1)(table))(x)
 
 
 @pytest.mark.parametrize(
