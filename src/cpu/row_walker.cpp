@@ -58,7 +58,7 @@ class row_walker {
     way_ = tasks.taken;
     task_rows_ = tasks.task_rows;
     across_rows_ = tasks.is_across_rows();
-    passes_ = both_passes_[across_rows_];
+    passes_ = both_passes_[across_rows_ ? 1 : 0];
     for (std::vector<cpu_pass::blocks>& mine = blocks_[across_rows_]; mine.size() < passes_.size();)
       mine.emplace_back(passes_[mine.size()]);
     for (std::size_t slot = 0; slot < paths_.size(); ++slot) lay_paths(own, slot);
