@@ -165,7 +165,7 @@ py::bytes forms_of(const py::object& tensors) {
 void define_gathering(py::module_& module) {
   py::class_<gradient_list> gradients(module, "Gradients", py::module_local());
   gradients.def("__len__", [](const gradient_list& all) { return all.tensors.size(); });
-  gradients.def("__iter__", [](const gradient_list& all) { return py::iter(tensors_object(all.tensors)); });
+  gradients.def("__iter__", [](gradient_list copy) { return py::iter(tensors_object(copy.tensors)); });
   gradient_list::type = reinterpret_cast<PyTypeObject*>(gradients.ptr());
   module.def("gradients", gradients_of).def("gather_step", gather_step).def("forms_of", forms_of);
 }

@@ -31,7 +31,9 @@ shape integers_from(py::handle value);
 py::tuple integers_object(const shape& integers);
 
 py::object dtype_object(c10::ScalarType type);
-py::tuple tensors_object(std::span<const at::Tensor> tensors);
+
+/// Moves them out. To drop a second reference to a tensor that has a Python object, PyTorch takes Python's lock anew.
+py::tuple tensors_object(std::span<at::Tensor> tensors);
 
 /// Gradients on their way from one function of the binding to another. A backward pass makes them anew, and a Python
 /// object for each would cost as much as the rest of a step.

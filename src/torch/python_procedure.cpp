@@ -77,7 +77,7 @@ class python_procedure final : public tensor_procedure {
     call.only_checks = only_checks;
     if (is_watched() || (is_differentiable && torch::autograd::ForwardADLevel::try_get_by_idx(0) != nullptr))
       call.hands_over = reason::mode;
-    const outcome done = [&] {
+    outcome done = [&] {
       const py::gil_scoped_release unlocked;
       return run(call);
     }();
@@ -85,8 +85,8 @@ class python_procedure final : public tensor_procedure {
     if (has(totals)) return tensors_object(done.results);
     py::tuple all(done.results.size() / call.items);
     for (std::size_t r = 0; r < all.size(); ++r) {
-      const std::span<const at::Tensor> each(&done.results[r * call.items], call.items);
-      all[r] = (done.stacked >> r & 1) != 0 ? own(THPVariable_Wrap(each[0])) : tensors_object(each);
+      const std::span<at::Tensor> each(&done.results[r * call.items], call.items);
+      all[r] = (done.stacked >> r & 1) != 0 ? own(THPVariable_Wrap(std::move(each[0]))) : tensors_object(each);
     }
     return std::move(all);
   }
@@ -190,10 +190,10 @@ py::object dtype_object(c10::ScalarType type) {
   return py::reinterpret_borrow<py::object>(reinterpret_cast<PyObject*>(torch::getTHPDtype(type)));
 }
 
-py::tuple tensors_object(std::span<const at::Tensor> tensors) {
+py::tuple tensors_object(std::span<at::Tensor> tensors) {
   py::tuple all(tensors.size());
   for (std::size_t i = 0; i < tensors.size(); ++i)
-    PyTuple_SET_ITEM(all.ptr(), i, own(THPVariable_Wrap(tensors[i])).release().ptr());
+    PyTuple_SET_ITEM(all.ptr(), i, own(THPVariable_Wrap(std::move(tensors[i]))).release().ptr());
   return all;
 }
 
