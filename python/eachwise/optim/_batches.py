@@ -21,6 +21,7 @@ from ._settling import settle
 from ._slots import AVERAGE, STEP, Moments
 
 _IS_COMPLEX = operator.attrgetter("dtype.is_complex")
+_NUMBERS = frozenset([float, int])
 _COMPACT_FEATURES = ("skip_nonfinite", "stochastic_rounding", "state_dtype", "master_bits", "offload")
 
 MOMENT = "state."
@@ -62,8 +63,9 @@ class Run:
         self._numbers = [numbers]
 
     def kind(self) -> tuple[Any, ...]:
-        numbers = self._numbers[0]
-        tensors = [type(each) is float or type(each) is int or id(each) for each in numbers.values()]
+        numbers, tensors = self._numbers[0], []
+        if not _NUMBERS.issuperset(map(type, numbers.values())):
+            tensors = [type(each) in _NUMBERS or id(each) for each in numbers.values()]
         features = map(self.group.get, ("skip_nonfinite",) if self.compact is None else _COMPACT_FEATURES)
         return self.state_names, self.switches, self.measures, *features, *numbers, *tensors
 
@@ -79,9 +81,9 @@ class Run:
         """From what the binding gathered. A number is a tuple with one for each parameter where the groups differ."""
         operands = dict(zip(_operand_names(names), columns, strict=False))
         operands.update(self._numbers[0])
-        for name, first in self._numbers[0].items() if len(counts) > 1 else ():
-            values = [each[name] for each in self._numbers]
-            if not isinstance(first, Tensor) and values.count(first) < len(values):
+        by_name = zip(self._numbers[0], *map(dict.values, self._numbers), strict=True) if len(counts) > 1 else ()
+        for name, *values in by_name:
+            if type(values[0]) in _NUMBERS and values.count(values[0]) < len(values):
                 operands[name] = tuple(itertools.chain.from_iterable(map(itertools.repeat, values, counts)))
         if self.firsts:
             operands["position"], operands["offset"] = positions, 0

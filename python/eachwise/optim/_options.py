@@ -121,12 +121,12 @@ def feature_operands(index: int, group: Group) -> dict[str, Any]:
     """The numbers that a step needs for the features that are on. Those may be set anew before any step."""
     operands: dict[str, Any] = {}
     limit, decay = group["max_grad_norm"], group["ema_decay"]
-    if type(limit) is float and 0 < limit < math.inf:
+    if type(limit) is float and 0.0 < limit < math.inf:
         operands["max_grad_norm"] = limit
     elif limit is not None and (isinstance(limit, Tensor) or limit != math.inf):  # an infinite one only measures
         operands["max_grad_norm"] = checked_operand(index, "max_grad_norm", limit)
     if decay is not None:
-        is_usual = type(decay) is float and 0 <= decay <= 1
+        is_usual = type(decay) is float and 0.0 <= decay <= 1.0
         operands["ema_decay"] = decay if is_usual else checked_operand(index, "ema_decay", decay)
     if group["stochastic_rounding"] or group["state_dtype"] is torch.int8:
         # Neighbouring seeds must not give the streams of neighbouring steps.
@@ -164,8 +164,11 @@ class Reads:
 
     def __init__(self, numbers: tuple[str, ...], switches: tuple[str, ...]) -> None:
         self.numbers, self.switches = numbers, switches
-        # Each with its operand's name, and whether all from 0 to 1 is in its range.
-        self._operands = [(name, f"group.{name}", name not in ("beta2_decay", "d")) for name in numbers]
+        # Each with its operand's name, whether all from 0 to 1 is in its range, and the operands' names for a pair.
+        self._operands = [
+            (name, f"group.{name}", name not in ("beta2_decay", "d"), (f"group.{name}[0]", f"group.{name}[1]"))
+            for name in numbers
+        ]
 
     def switches_of(self, index: int, group: Group) -> tuple[Any, ...]:
         values = tuple(map(group.get, self.switches, itertools.repeat(...)))
@@ -181,13 +184,17 @@ class Reads:
 
     def add_operands(self, index: int, group: Group, operands: dict[str, Any]) -> None:
         """One for each number. A tuple or a list may hold several, and None is no operand."""
-        is_built_in = type(group) is dict and RULE_KEY in group
-        for name, operand, takes_fractions in self._operands:
+        for name, operand, takes_fractions, pair in self._operands:
             value = group[name]
-            if type(value) is float and 0 <= value < 1 and takes_fractions:
+            if type(value) is float and 0.0 <= value < 1.0 and takes_fractions:
                 operands[operand] = value
                 continue
-            is_known = name in _RANGES and (is_built_in or name == "lr")
+            if type(value) is tuple and len(value) == 2 and takes_fractions:
+                first, second = value
+                if type(first) is type(second) is float and 0.0 <= first < 1.0 and 0.0 <= second < 1.0:
+                    operands[pair[0]], operands[pair[1]] = value
+                    continue
+            is_known = name in _RANGES and (name == "lr" or (type(group) is dict and RULE_KEY in group))
             if isinstance(value, (tuple, list)) or (is_known and name.endswith("betas")):
                 for position, each in enumerate(value):
                     if each is not None:
@@ -197,7 +204,7 @@ class Reads:
 
     def options(self, group: Group, operands: Mapping[str, Any]) -> Group:
         found = {name: _frozen(group[name]) for name in self.switches if name in group}
-        for name, operand, _ in self._operands:
+        for name, operand, *_ in self._operands:
             is_one = operand in operands or group[name] is None
             each = () if is_one else (operands.get(f"{operand}[{at}]") for at in range(len(group[name])))
             found[name] = operands.get(operand) if is_one else tuple(each)

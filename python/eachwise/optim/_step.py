@@ -22,14 +22,16 @@ def _scaler_value(value: Any) -> Tensor | None:
 
 
 def _measure(batches: list[Batch], grad_scale: Tensor | None, found_inf: Tensor | None) -> _norm.Norm:
-    whole = [batch.operands["grad"] for batch in batches if batch.layout is None]
-    gradients = whole[0] if len(whole) == 1 else list(itertools.chain.from_iterable(whole))
-    if len(whole) == len(batches) and (norm := _norm.on_one_device(gradients, 2, None, grad_scale, found_inf)):
-        return norm
+    whole: list[Any] = []
     shards: dict[Any, list[Tensor]] = {}
     for batch in batches:
-        if batch.layout is not None:
+        if batch.layout is None:
+            whole.append(batch.operands["grad"])
+        else:
             shards.setdefault(batch.layout, []).extend(shards_of(batch.operands["grad"]))
+    gradients = whole[0] if len(whole) == 1 else list(itertools.chain.from_iterable(whole))
+    if not shards and (norm := _norm.on_one_device(gradients, 2, None, grad_scale, found_inf)):
+        return norm
     device = batches[0].device
     parts = _norm.partial_norms(list(gradients), shards, 2, device)
     grad_scale, found_inf = (None if each is None else each.to(device) for each in (grad_scale, found_inf))

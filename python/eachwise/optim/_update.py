@@ -160,18 +160,20 @@ def _trace(rule: Traceable, batch: Batch, watcher: Watcher, operands: dict[str, 
     return Part(items, procedure, trace.inputs, True, layout_of(procedure, trace.inputs, len(items)))
 
 
+def _on(device: torch.device, cell: Tensor) -> Tensor:
+    return cell if cell.device == device else cell.to(device)
+
+
 def add_cells(batches: list[Batch], norm: Any, grad_scale: Tensor | None, found_inf: Tensor | None) -> list[Batch]:
     """Adds the operands that come from the first pass and from a `GradScaler`."""
     for batch in batches:
         operands = batch.operands
-        skip = norm.skips if norm and batch.run.group["skip_nonfinite"] else found_inf
-        for name, cell in (
-            ("norm", norm.unrounded if "max_grad_norm" in operands else None),
-            ("grad_scale", grad_scale),
-            (SKIP, skip),
-        ):
-            if cell is not None:
-                operands[name] = cell if cell.device == batch.device else cell.to(batch.device)
+        if "max_grad_norm" in operands:
+            operands["norm"] = _on(batch.device, norm.unrounded)
+        if grad_scale is not None:
+            operands["grad_scale"] = _on(batch.device, grad_scale)
+        if (skip := norm.skips if norm and batch.run.group["skip_nonfinite"] else found_inf) is not None:
+            operands[SKIP] = _on(batch.device, skip)
     return batches
 
 
@@ -222,15 +224,20 @@ def parts_of(rule: Traceable, batches: list[Batch]) -> list[Part]:
 
 
 def _unless_flat(batch: Batch, parts: list[Part]) -> list[Part]:
-    if batch.kind.own_shapes or any(part.procedure.reduces for part in parts):
-        what = "state_dtype=torch.int8" if batch.kind.is_coded else "a rule's reductions and views"
-        refuse_flat_shards(batch.run.parameters, what)
+    for part in parts:
+        if part.procedure.reduces or batch.kind.own_shapes:
+            what = "state_dtype=torch.int8" if batch.kind.is_coded else "a rule's reductions and views"
+            refuse_flat_shards(batch.run.parameters, what)
+            break
     return parts
 
 
 def known_parts_of(rule: Traceable, batches: list[Batch]) -> list[Part]:
     """None unless all are known."""
-    found = [_unless_flat(batch, known_parts(rule, batch)) for batch in batches]
+    parts = []
+    for batch in batches:
+        if not (known := known_parts(rule, batch)):
+            return []
+        parts += _unless_flat(batch, known)
     # Another thread may just have found that the state needs a check.
-    is_usable = all(found) and rule.traces is not None and rule.traces.are_elementwise
-    return [part for parts in found for part in parts] if is_usable else []
+    return parts if rule.traces is not None and rule.traces.are_elementwise else []

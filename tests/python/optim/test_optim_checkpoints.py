@@ -136,7 +136,11 @@ def test_momentum_survives_a_skipped_first_step_and_a_stay_in_pytorch(device):
 
 @pytest.mark.parametrize(
     ("option", "value"),
-    [("lr", math.nan), ("lr", -1), ("lr", None), ("lr", torch.ones(2)), ("betas", (1.0, 1.0)), ("eps", -1.0)],
+    [
+        *(("lr", value) for value in (math.nan, -1, None, torch.ones(2))),
+        *(("betas", value) for value in ((1.0, 0.9), (0.9, 1.0), (-0.1, 0.9), (0.9, -0.1), (math.nan, 0.9))),
+        ("eps", -1.0),
+    ],
     ids=str,
 )
 def test_an_option_that_is_made_invalid_later_is_refused(option, value):
