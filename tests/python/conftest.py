@@ -1,5 +1,6 @@
 import collections
 import itertools
+import os
 import random
 
 import hypothesis
@@ -13,7 +14,9 @@ hypothesis.settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(hypothesis.HealthCheck)
 )
 hypothesis.settings.load_profile("seeded")
-torch.set_num_threads(2)  # enough to split work, and few enough for many test processes at once
+# Enough to split work, and few enough for many test processes at once. With more than OpenMP's limit, PyTorch's
+# bfloat16 products give wrong numbers.
+torch.set_num_threads(min(2, int(os.environ.get("OMP_THREAD_LIMIT", "2"))))
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
