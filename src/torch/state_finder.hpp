@@ -12,26 +12,24 @@ class state_finder {
  public:
   explicit state_finder(PyObject* state) : state_(state) {}
 
-  /// Null if it has none. The entries are usually in the order that they are asked for.
+  /// Null if it has none. The entries that are asked for are usually in the dict's order, and then need no index.
   PyObject* find(PyObject* parameter) {
-    if (const auto found = passed_.empty() ? passed_.end() : passed_.find(parameter); found != passed_.end())
-      return found->second;
     PyObject* key = nullptr;
     PyObject* value = nullptr;
-    while (PyDict_Next(state_, &cursor_, &key, &value) != 0) {
-      if (key == parameter) return value;
-      passed_.emplace(key, value);
+    if (index_.empty()) {
+      while (PyDict_Next(state_, &cursor_, &key, &value) != 0) {
+        if (key == parameter) return value;
+      }
+      for (cursor_ = 0; PyDict_Next(state_, &cursor_, &key, &value) != 0;) index_.emplace(key, value);
     }
-    // A parameter that is listed twice has had its entry.
-    for (cursor_ = 0; PyDict_Next(state_, &cursor_, &key, &value) != 0;) passed_.emplace(key, value);
-    const auto found = passed_.find(parameter);
-    return found == passed_.end() ? nullptr : found->second;
+    const auto found = index_.find(parameter);
+    return found == index_.end() ? nullptr : found->second;
   }
 
  private:
   PyObject* state_;
   Py_ssize_t cursor_ = 0;
-  std::unordered_map<PyObject*, PyObject*> passed_;
+  std::unordered_map<PyObject*, PyObject*> index_;
 };
 
 /// Null if there is none. The next entry is usually the wanted one, and costs a third of a search.
