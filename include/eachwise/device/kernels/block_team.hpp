@@ -3,7 +3,7 @@
 // `row_team` takes any rows, and spends more on finding a row this short than on its elements. Here the geometry is
 // compiled in: a thread has one vector of a block, so all passes share their values in registers, and it loops over
 // blocks, so what follows from the item's cells is computed once. It loads each block while it works on the one before,
-// and asks the cache for the one after, since its many registers leave too few other threads to fill the wait.
+// since its many registers leave too few other threads to fill the wait.
 //
 // Of the geometry: `columns` counts the blocks, `rounds` a thread's share, and the strides lead from block to block.
 #pragma once
@@ -96,6 +96,8 @@ struct block_vector : team<Program> {
   using base = team<Program>;
   static constexpr int lanes = Program::block_lanes;
   static constexpr int threads = block_elements / lanes;
+  /// It also asks the cache for the block after the next. Longer vectors have enough in flight, and would lose 4%.
+  static constexpr bool prefetches = lanes <= 8;
 
   block_operand* known;
   u64 first_block;  ///< of the tile
@@ -141,7 +143,7 @@ struct block_vector : team<Program> {
   EACHWISE_DEVICE block_input<T, lanes> array() const {
     if (Surveys && known[K].is_written) return {};
     const u8* const at = global_address(element_address<T, K>(known[K].is_written ? block : next));
-    if (Surveys) line.deal<T, lanes>(known[K].address);
+    if (Surveys && prefetches) line.deal<T, lanes>(known[K].address);
     const auto loaded = registers<T, lanes>::template load<strided<T, lanes, K>::width>(at);
     return {known[K].is_written ? loaded : exchange<K>(loaded)};
   }
