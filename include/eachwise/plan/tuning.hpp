@@ -152,7 +152,7 @@ inline policy pick_policy(const card& gpu, int built_for, const workload& load, 
   p.vector_bytes = built_for >= 100 ? row.vector_bytes : 16;
   const u64 lanes = elements / load.lane_elements(p.vector_bytes);
   const u64 wave = u64{1} * gpu.multiprocessors * row.threads_per_sm;
-  const bool waves = lanes > (load.input_bytes == 0 ? wave / 2 : wave);
+  const bool waves = lanes > (load.input_bytes == 0 ? wave / 4 : wave);
   const bool deep = load.list || load.reduces || (waves && load.vectors_for(row, p.vector_bytes) > 1);
   p.vectors = deep ? load.most_vectors(p.vector_bytes) : 1;
   p.persistent = !load.reduces && many_short_items(elements, items);

@@ -17,6 +17,13 @@ EACHWISE_DEVICE void release_next_kernel() {
 #endif
 }
 
+/// The assembler moves the wait ahead of all that has no effect, so this gives a value an effect that does no harm.
+EACHWISE_DEVICE void compute_now([[maybe_unused]] u32 value) {
+#if EACHWISE_ARCH >= 900
+  asm volatile("{ .reg .pred p; setp.eq.u32 p, %0, 0xffffffff; @p nanosleep.u32 0; }" ::"r"(value) : "memory");
+#endif
+}
+
 /// Drops this multiprocessor's cached copies of global memory, as the wait does.
 EACHWISE_DEVICE void drop_cached_lines() {
 #if EACHWISE_ARCH >= 900 && __CUDACC_VER_MAJOR__ >= 13

@@ -3,8 +3,8 @@
 
 #include "../operands/outputs.hpp"
 #include "../policy.hpp"
+#include "dependent_launch.hpp"
 #include "prefetch.hpp"
-#include "tile_table.hpp"
 
 namespace eachwise::detail {
 
@@ -132,6 +132,9 @@ struct tile_runner<Variant, Packed, type_list<In...>, type_list<Out...>> {
       const i64 first = item.head() + (vector + lane) * elements;
       const int mine = static_cast<int>((left < warp_vectors ? left : warp_vectors) - lane);
       if (work.prefetch) prefetch_vectors(first, mine, in...);
+      // Nothing else has a fill read its parameters this early. The shortest fills hardly wait, and would only lose.
+      if constexpr (Variant::vectors > 1 && !(is_array_in<In> || ...))
+        compute_now(((mine ^ first_byte_of(f)) ^ ... ^ address_bits(out, first)));
       if (!ready()) return;
       [&](auto... opened) { thread::run_vectors(f, first, mine, in.open()..., opened...); }(out.open()...);
     } else {
@@ -184,6 +187,18 @@ struct tile_runner<Variant, Packed, type_list<In...>, type_list<Out...>> {
   }
 
  private:
+  template <class F>
+  EACHWISE_DEVICE static u32 first_byte_of(const F& f) {
+    return __is_empty(F) ? 0 : *reinterpret_cast<const u8*>(&f);
+  }
+
+  template <class Source>
+  EACHWISE_DEVICE static u32 address_bits([[maybe_unused]] const Source& source, [[maybe_unused]] i64 i) {
+    u64 address = 0;
+    if constexpr (requires { source.data; }) address = reinterpret_cast<u64>(source.data + i);
+    return static_cast<u32>(address);
+  }
+
   /// How much of a whole tile is there, if its item has `left` more from the tile's start on.
   EACHWISE_DEVICE static u32 part_of(i64 left, u32 whole) {
     return left <= 0 ? 0 : left < whole ? static_cast<u32>(left) : whole;
