@@ -56,7 +56,7 @@ __global__ void staged_kernel(const __grid_constant__ Table table, F f) {
   };
   const auto locate = [&](u32 tile) -> place {
     if (tile >= table.header.tiles) return {};
-    const tile_position at = reader.locate(tile);
+    const tile_position at = reader.template locate<false>(tile);
     const i64 first = (i64{at.tile} * 32 + threadIdx.x % 32) * elements;
     return {operands::template read<array_in<T>, 0>(reader, at.item).data + first,
             operands::template read<array_in<T>, 1>(reader, at.item).data + first};

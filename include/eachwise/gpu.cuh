@@ -82,9 +82,14 @@ void finish_reduction([[maybe_unused]] const Out& out, [[maybe_unused]] std::spa
     const auto totals = shared(partials_in<decltype(out.held.reducer)>{out.held.partials, out.held.reducer});
     using last = item_kernels<signature<type_list<typename decltype(totals)::type>, type_list<result>>, Out::per_item>;
     sources<result> each;
-    for (std::size_t k = 0; Out::per_item && k < sizes.size(); ++k) each.held.push_back(moved_on(out.results, k));
     const auto only = shared(out.results);
-    const operand operands[] = {totals.erased(), Out::per_item ? each.erased() : only.erased()};
+    operand operands[] = {totals.erased(), only.erased()};
+    if constexpr (is_array_out<result>) {
+      operands[1].spacing = sizeof(typename result::element);
+    } else if constexpr (Out::per_item) {
+      for (std::size_t k = 0; k < sizes.size(); ++k) each.held.push_back({{}, out.results.iterator + k});
+      operands[1] = each.erased();
+    }
     const table_entry everything{{}, 0, static_cast<u32>(tiles.tiles())};
     const identity_fn as_it_is;
     kernels.variants = nullptr;

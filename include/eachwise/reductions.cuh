@@ -139,14 +139,4 @@ auto list_reduction(const char* function, std::size_t items, const reduce_into_a
   }
 }
 
-/// A result's source, moved on by so many elements.
-template <class T>
-array_out<T> moved_on(const array_out<T>& source, std::size_t count) {
-  return {{}, source.data + count};
-}
-template <class Iterator>
-iterator_out<Iterator> moved_on(const iterator_out<Iterator>& source, std::size_t count) {
-  return {{}, source.iterator + count};
-}
-
 }  // namespace eachwise::detail

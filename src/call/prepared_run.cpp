@@ -17,6 +17,13 @@ const connection& connection_at(const pass& p, std::size_t k) {
 
 bool is_in_slot(const connection& c) { return c.kind == port::array || c.kind == port::cell || c.kind == port::flag; }
 
+/// Whether the items' cells, of so many bytes each, make up an array.
+bool are_neighbours(const operand& cells, std::size_t items, u32 bytes) {
+  std::size_t item = 1;
+  while (item < items && cells.address(item) == cells.address(0) + item * bytes) ++item;
+  return item == items;
+}
+
 }  // namespace
 
 void prepared_run::connect(std::size_t index) {
@@ -28,6 +35,7 @@ void prepared_run::connect(std::size_t index) {
     const connection& c = connection_at(p, k);
     const node& n = code_.nodes[c.node];
     operand& made = planned.operands[k];
+    const u32 last_spacing = made.spacing;
     if (is_in_slot(c)) {
       const u32 element_bytes = c.kind == port::array ? facts(n.type).bytes : 0;
       made = {items_.slots[c.slot].data, sizeof(void*), items_.slots[c.slot].stride, element_bytes, 1,
@@ -43,6 +51,12 @@ void prepared_run::connect(std::size_t index) {
     } else {
       made = {&no_source, 1};
     }
+    if (!p.over_items || k < p.inputs.size() || c.kind == port::flag) continue;
+    if (c.kind == port::carried || are_neighbours(made, items_.sizes.size(), facts(n.type).bytes)) {
+      made.stride = 0;
+      made.spacing = facts(n.type).bytes;
+    }
+    is_new_ = is_new_ || made.spacing != last_spacing;
   }
   if (!planned.in_tables.empty())
     planned.in_tables = {*std::ranges::find_if(planned.operands, &operand::is_array), planned.operands.back()};

@@ -131,7 +131,10 @@ class tile_walker {
       }
     }
     const std::size_t inputs = pass_.inputs.size();
-    const auto place = [&](std::size_t k) { return address(inputs + k) + first * facts(pass_.outputs[k].type).bytes; };
+    const auto place = [&](std::size_t k) {
+      const u64 element = pass_.over_items && table_.is_shared(static_cast<int>(inputs + k)) ? item_ : first;
+      return address(inputs + k) + element * facts(pass_.outputs[k].type).bytes;
+    };
     for (std::size_t k = 0; k < pass_.outputs.size(); ++k) {
       if (pass_.outputs[k].kind == port::array)
         blocks_.aim(pass_.outputs[k], is_whole && !skips_caches_ ? place(k) : nullptr);

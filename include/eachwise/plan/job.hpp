@@ -24,6 +24,7 @@ struct operand {
   u32 element_bytes = 0;  ///< non-zero for arrays, whose source is their address
   u32 alignment = 1;
   bool written = false;
+  u32 spacing = 0;  ///< of an output of `item_kernel` whose items share an array: the bytes of an element
 
   [[nodiscard]] bool is_array() const { return element_bytes != 0; }
   [[nodiscard]] const u8* source(std::size_t item) const { return static_cast<const u8*>(sources) + item * stride; }

@@ -16,9 +16,11 @@ inline constexpr u64 most_partials = 8192;
 /// `enter_kernel`.
 constexpr u32 flags_for(bool overlaps) { return overlaps ? overlaps_last | releases_at_once : 0; }
 
+inline constexpr u32 many_rows = 512;
+
 /// Starting a block takes longer than a warp's short tile or item, so where there are many of those they share blocks.
 constexpr u32 rows_for(u32 threads, u32 count, int size_class) {
-  return threads == 32 && count >= 512 && size_class != 0 ? 4 : 1;
+  return threads == 32 && count >= many_rows && size_class != 0 ? 4 : 1;
 }
 
 /// A job, cut into tiles.
@@ -74,6 +76,7 @@ class schedule {
   void launch_tiles(launcher& kernels, const job& work, table_format format, std::span<const u32> breaks = {}) const {
     // Persistent kernels are for the longest lists, and are compiled for the largest table alone.
     if (variant_.persistent) format.smallest_class = format.largest_class;
+    format.may_be_direct = reduces_;
     const bool may_overlap = chosen_.dependent_launch && variant_.load != load_method::table;
     table_writer writer(work, format);
     u32 tiles_before = 0;
@@ -211,7 +214,7 @@ inline void launch_items(launcher& kernels, const job& work, std::span<const tab
   u32 threads = 32;
   while (threads < most_item_threads && 4 * threads < most) threads *= 2;
 
-  format.over_items = true;
+  format.over_items = format.may_be_direct = true;
   table_writer writer(work, format);
   u32 tiles_before = 0;
   for (std::size_t first = 0; !entries.empty(); first += writer.table().items) {
@@ -221,9 +224,11 @@ inline void launch_items(launcher& kernels, const job& work, std::span<const tab
     // These kernels are too short to hide the start of the next one, unless it may begin during their wait.
     table.flags = flags_for(first != 0 && dependent) | (entries.empty() ? u32{releases_at_once} : 0);
     tiles_before += table.tiles;
-    const u32 rows = rows_for(threads, table.items, writer.size_class());
-    kernels.start(
-        {{}, writer.size_class(), &table, {}, table.items * (threads / 32), threads * rows, dependent, rows, first});
+    // One thread loads a few partial results at once, and then 32 times fewer blocks have to start.
+    const u32 row = most <= 4 && table.items >= many_rows ? 1 : threads;
+    const u32 rows = row == 1 ? 64 : rows_for(row, table.items, writer.size_class());
+    const auto warps = static_cast<u32>(divide_up(table.items * row, 32));
+    kernels.start({{}, writer.size_class(), &table, {}, warps, row * rows, dependent, rows, first});
   }
 }
 

@@ -34,12 +34,14 @@ struct table_format {
   int largest_class = table_classes - 1;
   int functor_bytes = 0;
   bool over_items = false;  ///< for `item_kernel`, which reads neither extents nor hints
+  bool may_be_direct = false;
 };
 
 inline void copy_source(u8* to, const operand& from, std::size_t item) {
   // A constant length makes the common case, a pointer, one move.
   if (from.source_bytes == 8) {
-    std::memcpy(to, from.source(item), 8);
+    const u64 source = from.address(item) + item * from.spacing;
+    std::memcpy(to, &source, 8);
   } else {
     std::memcpy(to, from.source(item), from.source_bytes);
   }
@@ -52,7 +54,7 @@ void write_single(tile_table<Bytes>& table, const job& work, const table_entry& 
   std::memcpy(to, &entry.shape, sizeof(extent));
   to += sizeof(extent);
   for (const operand& each : work.operands) {
-    std::memcpy(to, each.source(entry.item), each.source_bytes);
+    copy_source(to, each, entry.item);
     to += round_up(each.source_bytes, 8);
   }
 }
@@ -97,7 +99,10 @@ class table_writer {
       fail("eachwise: the operands of one item do not fit in a kernel's parameters; use fewer, or smaller iterators");
 
     std::size_t count = 0;
-    u64 tiles = 0;
+    const std::size_t direct_room = format_.may_be_direct ? capacity(size_class_, true) : 0;
+    while (count < direct_room && count < entries.size() && entries[count].tiles == 1) ++count;
+    const bool is_direct = count >= room || count == entries.size();
+    u64 tiles = count;
     for (; count < room && count < entries.size() && tiles + entries[count].tiles <= max_tiles; ++count) {
       tiles += entries[count].tiles;
     }
@@ -108,7 +113,7 @@ class table_writer {
     if (size_class_ == 0) {
       write_single(table_, work_, entries[0]);
     } else {
-      write_records(entries.first(count), write_search(entries.first(count)));
+      write_records(entries.first(count), is_direct ? round_up(columns_end(), 8) : write_search(entries.first(count)));
     }
     return count;
   }
@@ -117,19 +122,25 @@ class table_writer {
   /// Lists between these lengths, which are most models', share a size class and so a compiled kernel.
   static constexpr std::size_t fewest_in_model = 128;
   static constexpr std::size_t most_in_model = 450;
+  static constexpr std::size_t most_items = 0xFFFF;  // that a header can count
 
   [[nodiscard]] std::size_t extent_bytes() const { return format_.over_items ? 0 : sizeof(extent); }
   [[nodiscard]] u32 most_hints(int size_class) const {
     return format_.over_items ? 1 : table_bytes(size_class, format_.functor_bytes) / 64;
   }
 
-  [[nodiscard]] std::size_t capacity(int size_class) const {
+  [[nodiscard]] std::size_t columns_end() const {
+    return sizeof(table_header) + sizeof(column) * work_.operands.size();
+  }
+
+  [[nodiscard]] std::size_t capacity(int size_class, bool is_direct = false) const {
     if (size_class == 0) return 1;
     constexpr std::size_t padding = 16;
-    const std::size_t fixed = sizeof(table_header) + sizeof(column) * work_.operands.size() +
-                              sizeof(u16) * (most_hints(size_class) + 2) + sizeof(u32) + shared_bytes_ + padding;
+    const std::size_t search = is_direct ? 0 : sizeof(u16) * (most_hints(size_class) + 2) + sizeof(u32);
+    const std::size_t fixed = columns_end() + search + shared_bytes_ + padding;
     const std::size_t bytes = table_bytes(size_class, format_.functor_bytes);
-    return bytes < fixed ? 0 : (bytes - fixed) / (record_bytes_ + sizeof(u32));
+    const std::size_t item_bytes = record_bytes_ + (is_direct ? 0 : sizeof(u32));
+    return bytes < fixed ? 0 : item_bytes == 0 ? most_items : (bytes - fixed) / item_bytes;
   }
 
   u8* at(std::size_t offset) { return reinterpret_cast<u8*>(&table_) + offset; }
@@ -147,7 +158,7 @@ class table_writer {
     const u32 last_tile = header.tiles + most_spare_warps;
     while ((last_tile >> header.hint_shift) > wanted) ++header.hint_shift;
     const u32 hints = (last_tile >> header.hint_shift) + 2;
-    header.hints_at = static_cast<u16>(sizeof(table_header) + sizeof(column) * work_.operands.size());
+    header.hints_at = static_cast<u16>(columns_end());
     header.first_tiles_at = static_cast<u32>(round_up(header.hints_at + sizeof(u16) * hints, 4));
 
     const std::size_t hints_at = header.hints_at;
@@ -182,7 +193,7 @@ class table_writer {
         std::memcpy(at(column_at), at(sizeof(table_header) + sizeof(column) * twins_[k]), sizeof(column));
       } else if (each.stride == 0) {
         put(column_at, column{static_cast<u16>(shared_at), 0});
-        std::memcpy(at(shared_at), each.sources, each.source_bytes);
+        copy_source(at(shared_at), each, entries[0].item);
         shared_at += round_up(each.source_bytes, 8);
       } else {
         put(column_at, column{static_cast<u16>(field_at), static_cast<u16>(stride)});

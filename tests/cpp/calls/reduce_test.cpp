@@ -227,6 +227,21 @@ TEST(ReduceEach, GivesOneValueAnItemOrOneInAll) {
   }
 }
 
+/// A thread for each result, in tables with prefix sums and without, and in more than one of them.
+TEST(ReduceEach, SumsVeryManyShortItems) {
+  for (const auto& [count, longest] : {std::pair{511, 9}, {513, 9}, {577, 3000}, {9000, 3000}, {70'000, 9}}) {
+    const int shortest = longest < 100 ? 1 : 0;
+    const auto sizes = generate(
+        count, [&, longest = longest](i64 k) { return i64{shortest + scramble(k) % (k % 16 == 0 ? longest : 9)}; });
+    const buffer<int> values(generate(count + longest, [](i64 i) { return static_cast<int>(i); }));
+    const buffer<i64> sums(host_vector<i64>(count + 1, -1));
+    ew::transform_reduce_each(target(), sizes, ew::in(generate(count, [&](i64 k) { return values.data() + k; })),
+                              sums.data(), ew::add);
+    const auto wanted = [&](i64 k) { return k == std::ssize(sizes) ? -1 : sizes[k] * (2 * k + sizes[k] - 1) / 2; };
+    EXPECT_EQ(sums.read(), generate(count + 1, wanted)) << count;
+  }
+}
+
 TEST(ReduceEach, AnEmptyListTotalsToTheIdentity) {
   const buffer<float> total(1);
   ew::transform_reduce_each(target(), std::vector<i64>{}, ew::in(std::vector<f16*>{}), ew::total(total.data()),

@@ -181,6 +181,19 @@ TEST(Schedule, CoversAReductionOfSeveralLaunches) {
   EXPECT_GT(walker(ragged(6000, 5000), {2}, anywhere, true).walk(), 2);
 }
 
+TEST(Schedule, AReductionOfShortItemsTakesFewerLaunches) {
+  const auto short_items = generate(10'000, [](i64 k) { return i64{1 + scramble(k) % 700}; });
+  EXPECT_EQ(walker(short_items, {2}, aligned, true).walk(), 5);
+  // Direct tables and others in one call, with an item of no tile or of several at any place in a table.
+  for (const i64 odd_one : {0, 1 << 20}) {
+    for (const std::size_t place : {0, 1, 1579, 1580, 1581, 2041, 2042, 2043, 9999}) {
+      std::vector<i64> sizes = short_items;
+      sizes[place] = odd_one;
+      EXPECT_LE(walker(sizes, {2}, anywhere, true).walk(), 6) << place;
+    }
+  }
+}
+
 TEST(Schedule, AModelsParametersTakeOneLaunch) {
   EXPECT_EQ(walker(ragged(800, 1 << 24), {2, 2, 2}, aligned).walk(), 1);
 }

@@ -14,7 +14,7 @@ struct partials_in {
   const state_t<Reducer>* partials;
   Reducer reducer;
 
-  /// Every thread of the row calls this.
+  /// Every thread of the row calls this. A row is whole warps, or one thread.
   EACHWISE_DEVICE auto total(u32 first, u32 end) {
     constexpr u32 batch = 8;  // loads in flight
     auto state = reducer.identity;
@@ -24,7 +24,8 @@ struct partials_in {
           [&](const auto& a, const auto& b) { return combine(reducer, a, b); });
       state = combine(reducer, state, part);
     }
-    return convert<widened_t<decltype(state)>>(reduce_block(reducer, state, blockDim.x));
+    if (blockDim.x > 1) state = reduce_block(reducer, state, blockDim.x);
+    return convert<widened_t<decltype(state)>>(state);
   }
 };
 
@@ -43,8 +44,8 @@ EACHWISE_DEVICE auto gather_item(partials_in<Reducer> source, u32 first, u32 end
 
 /// Using the address also keeps the compiler from putting off its load from the table until after the wait.
 template <class Source>
-EACHWISE_DEVICE void prefetch_cell(const Source& source) {
-  if constexpr (requires { source.data; }) prefetch_line(source.data);
+EACHWISE_DEVICE void prefetch_cell(const Source& source, [[maybe_unused]] u32 place = 0) {
+  if constexpr (requires { source.data; }) prefetch_line(source.data + place);
   if constexpr (requires { source.address; }) prefetch_line(source.address);
 }
 
@@ -55,13 +56,14 @@ EACHWISE_DEVICE void run_item(type_list<In...> /*ins*/, type_list<Out...> /*outs
   if (!Single && item >= table.header.items) return;
   const u32 first = table.header.tiles_before + table.first_tile(item);
   const u32 end = table.header.tiles_before + table.first_tile(item + 1);
+  const u32 places[] = {(table.is_shared(Signature::inputs + K) ? item : 0)...};
   [&](const In&... in, const Out&... out) {
-    if (threadIdx.x == 0) (prefetch_cell(in), ...), (prefetch_cell(out), ...);
+    if (threadIdx.x == 0) (prefetch_cell(in), ...), (prefetch_cell(out, places[K]), ...);
     if (!enter_kernel(table, true)) return;
     [&](auto... gathered) {
       if (threadIdx.x != 0) return;
       const auto all = apply<1, false>(f, gathered()...);
-      (out.template put<false>(0, results_for_output<K, Signature::outputs, typename Out::element>(all)), ...);
+      (out.template put<false>(places[K], results_for_output<K, Signature::outputs, typename Out::element>(all)), ...);
     }(gather_item(in, first, end)...);
   }(Signature::template read<In, I>(table, item)...,
     Signature::template read<Out, Signature::inputs + K>(table, item)...);

@@ -41,7 +41,7 @@ struct team {
 
   EACHWISE_DEVICE team(const table_header& header, u32 tile)
       : table{header},
-        at(table.locate(tile)),
+        at(table.locate<false>(tile)),
         link{table.extent_of(at.item).bits},
         shape(*table.at<geometry>(link.offset())) {}
 

@@ -33,7 +33,7 @@ struct table_walker<Variant, Signature, type_list<In...>, type_list<Out...>, ind
                                   bool prefetch = false) {
     constexpr bool packed = Signature::template packed<F>;
     if constexpr (check_arguments<packed, unmarked_t<F>, argument_t<packed, In>...>()) {
-      const tile_position at = table.locate(tile);
+      const tile_position at = table.template locate<Signature::reduces>(tile);
       const tile_assignment work{table.extent_of(at.item), at.tile, table.header.steps, prefetch};
       using runner = tile_runner<Variant, packed, type_list<In...>, type_list<Out...>>;
       [&](const In&... in, const Out&... out) {

@@ -8,7 +8,11 @@
 //   u32 first_tile[items+1] prefix sums of the items' tile counts
 //   record[items]           an extent, then the sources that differ between items
 //
-// A table for `item_kernel` has no extents, and its hints are not read.
+// A reduction's table is "direct" if each of its items has one tile. It then has neither hints nor prefix sums, so it
+// holds more items.
+//
+// A table for `item_kernel` has no extents, and its hints are not read. An output that its items share is an array,
+// with an element for each.
 //
 // A table of up to `single_table_bytes` holds one item: its extent and sources follow the header, each 8-aligned.
 #pragma once
@@ -67,7 +71,7 @@ struct table_header {
   u32 prefetching_tiles;     ///< the first so many fetch their inputs into L2 while they wait for the last kernel
   u16 hint_shift;
   u16 hints_at;
-  u32 first_tiles_at;
+  u32 first_tiles_at;  ///< 0 in a direct table
   u32 records_at;
   u16 record_bytes;
   u16 items;
@@ -94,27 +98,34 @@ struct table_reader {
     return reinterpret_cast<const T*>(reinterpret_cast<const u8*>(&header) + offset);
   }
 
+  template <bool MayBeDirect = true>
   EACHWISE_FN u32 first_tile(u32 item) const {
     if constexpr (Single) return item * header.tiles;
-    return at<u32>(header.first_tiles_at)[item];
+    return MayBeDirect && header.first_tiles_at == 0 ? item : at<u32>(header.first_tiles_at)[item];
   }
 
   /// The spare warps of the last block get tiles past the last item's end, where there is nothing to do.
+  template <bool MayBeDirect = true>
   EACHWISE_FN tile_position locate(u32 tile) const {
     if constexpr (Single) return {0, tile};
+    if (MayBeDirect && header.first_tiles_at == 0) return {tile, 0};
     const u16* hint = at<u16>(header.hints_at) + (tile >> header.hint_shift);
     u32 low = hint[0];
     for (u32 high = hint[1]; low < high;) {
       const u32 middle = (low + high + 1) / 2;
-      const bool reached = first_tile(middle) <= tile;
+      const bool reached = first_tile<false>(middle) <= tile;
       low = reached ? middle : low;
       high = reached ? high : middle - 1;
     }
-    return {low, tile - first_tile(low)};
+    return {low, tile - first_tile<false>(low)};
   }
 
   EACHWISE_FN extent extent_of(u32 item) const {
     return {*at<u64>(Single ? sizeof(table_header) : header.records_at + item * header.record_bytes)};
+  }
+
+  EACHWISE_FN bool is_shared(int operand) const {
+    return Single || at<column>(sizeof(table_header))[operand].stride == 0;
   }
 
   /// The source of an operand. `bytes_before` adds up the rounded sizes of the earlier operands' sources.
