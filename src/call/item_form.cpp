@@ -5,7 +5,8 @@
 
 namespace eachwise::detail::engine {
 
-item_form::item_form(procedure& called, item_signature signature, const std::vector<layout>& inputs, std::size_t item) {
+item_form::item_form(procedure& called, item_signature signature, std::vector<layout> given, std::size_t item)
+    : inputs(std::move(given)), default_float(signature.default_float) {
   // Dtypes and aliases follow from the shapes, which follow from the steps. So the first steps are a guess.
   for (bool is_settled = false; !is_settled;) {
     const std::shared_ptr<const recipe> guess = std::exchange(how, called.recipe_for(signature, item));

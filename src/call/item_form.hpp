@@ -8,8 +8,10 @@ namespace eachwise::detail::engine {
 
 struct item_form {
   /// Throws `shape_error`, and what the procedure raises for these dtypes.
-  item_form(procedure& called, item_signature signature, const std::vector<layout>& inputs, std::size_t item);
+  item_form(procedure& called, item_signature signature, std::vector<layout> given, std::size_t item);
 
+  std::vector<layout> inputs;  ///< an argument's integers stand as sizes
+  u8 default_float;
   reason why_not = reason::none;
   std::shared_ptr<const recipe> how;
   item_shapes shapes;

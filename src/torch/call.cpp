@@ -55,10 +55,7 @@ class running_call {
       if (why == reason::none && !is_supported(reader_.device)) why = reason::device;
       if (why == reason::broadcast && call_.hands_over == reason::none) return why;
       if (why == reason::none && call_.is_shaped) {
-        if ((why = take_shaped(item)) == reason::none) {
-          ++item;
-          continue;
-        }
+        if ((why = take_shaped(item)) == reason::none) continue;
       } else if (why == reason::none) {
         if (group* found = prepared_.group_for(called_, device_number(reader_.device), reader_.signature, item)) {
           item = take_alike(*found, item);
@@ -132,7 +129,7 @@ class running_call {
     into.make_room(1, call_.items - item);
     reader_.write_to(into);
     for (std::size_t count = 1; count != 0;
-         count = item < call_.items && !call_.is_shaped ? reader_.read_alike(item, into) : 0) {
+         count = item < call_.items && !checks_each_overlap_ ? reader_.read_alike(item, into) : 0) {
       for (std::size_t i = 0; i < (each_differs || into.count == 0 ? count : 0); ++i)
         check_values(into.how.get(), item + i, static_cast<i64>(into.sizes.words[into.count + i]));
       for (std::size_t i = 0; i < count; ++i) into.positions.set(into.count + i, item + i);
@@ -146,7 +143,8 @@ class running_call {
     return item;
   }
 
-  reason take_shaped(std::size_t item) {
+  /// As `take_alike`, and moves `item` on, unless it gives a reason.
+  reason take_shaped(std::size_t& item) {
     reader_.describe(item, words_);
     form_pointer& form = prepared_.form_for(words_);
     if (form == nullptr) {
@@ -158,11 +156,11 @@ class running_call {
       }
     }
     if (form->why_not != reason::none) return form->why_not;
-    if (!called_.is_traced && called_.writes && own_overlap(call_, item) == overlap::partial) return reason::overlap;
+    if (checks_each_overlap_ && own_overlap(call_, item) == overlap::partial) return reason::overlap;
     group& into = prepared_.group_for(called_, device_number(reader_.device), reader_.signature, form->how);
     into.make_room(1, call_.items - item);
     into.set_form(into.count, form);
-    take_alike(into, item);
+    item = take_alike(into, item);
     return reason::none;
   }
 
@@ -315,6 +313,7 @@ class running_call {
   bool checks_each_number_ = !called_.is_traced && std::ranges::any_of(call_.arguments, [](const argument& given) {
     return given.numbers.size() > 1;
   });
+  bool checks_each_overlap_ = call_.is_shaped && !called_.is_traced && called_.writes;
   std::vector<std::pair<std::size_t, reason>> handed_over_;
   std::size_t next_handed_ = 0;
   std::vector<i64> words_;

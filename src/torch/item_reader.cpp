@@ -48,6 +48,14 @@ bool fits_storage(const at::Tensor& tensor, u64 element_bytes) {
                                     tensor.unsafeGetTensorImpl()->unsafe_storage().nbytes();
 }
 
+bool has_layout(const c10::impl::SizesAndStrides& shape, const layout& known) {
+  if (shape.size() != known.sizes.size()) return false;
+  i64 differences = 0;
+  for (std::size_t d = 0; d < shape.size(); ++d)
+    differences |= (shape.sizes_data()[d] ^ known.sizes[d]) | (shape.strides_data()[d] ^ known.strides[d]);
+  return differences == 0;
+}
+
 kind kind_for(kind::form_type form, kind::rank_type rank, c10::ScalarType type, bool per_item) {
   const std::optional<dtype> known = engine_dtype(type);
   return {known ? form : kind::foreign, rank, known.value_or(dtype{}), 0, per_item};
@@ -110,7 +118,7 @@ item_reader::item_reader(const list_call& call) : call_(call) {
     const argument& given = call.arguments[k];
     const parameter& declared = call.called.inputs[k];
     if (given.option) signature.inputs[k] = {.form = kind::option, .grade = *given.option};
-    if (!given.integers.empty()) signature.inputs[k].form = kind::integers;
+    if (!given.integers.empty()) signature.inputs[with_integers_.emplace_back(k)].form = kind::integers;
     if (!given.tensors.empty()) {
       with_tensors_.insert(k == call.leader ? with_tensors_.begin() : with_tensors_.end(),
                            {k, given.per_item ? given.tensors.data() : nullptr, declared.has(is_written | is_raised),
@@ -248,7 +256,7 @@ void item_reader::write_to(group& into) const {
   }
 }
 
-template <bool IsLeader>
+template <item_reader::wanted Layout>
 [[gnu::flatten]] std::size_t item_reader::read_alike(const tensor_argument& last, std::size_t first, std::size_t count,
                                                      group& into) const {
   const tensor_argument like = last;  // a copy stays in registers
@@ -271,21 +279,30 @@ template <bool IsLeader>
     }
     const c10::impl::SizesAndStrides& shape = impl.sizes_and_strides();
     if ((shape.size() == 0) != like.zero_dim) break;
-    if constexpr (IsLeader) {
+    u64 bytes = like.element_bytes;
+    if constexpr (Layout == wanted::dense) {
       if (!impl.is_non_overlapping_and_dense()) break;
       resized |= std::exchange(sizes[i], impl.numel()) ^ impl.numel();
-    } else if (like.is_array ? !is_identical(shape, leaders[i]->unsafeGetTensorImpl()->sizes_and_strides()) &&
-                                   !same_layout(*leaders[i], *tensors[i])
-                             : impl.numel() != 1) {
-      break;
+      bytes *= sizes[i];
+    } else if (!like.is_array) {
+      if (impl.numel() != 1) break;
+    } else if constexpr (Layout == wanted::as_form) {
+      const item_form& form = *into.forms[into.count + i];
+      if (!has_layout(shape, form.inputs[like.index])) break;
+      bytes = form.spans[like.index];
+    } else {
+      if (!is_identical(shape, leaders[i]->unsafeGetTensorImpl()->sizes_and_strides()) &&
+          !same_layout(*leaders[i], *tensors[i])) {
+        break;
+      }
+      bytes *= sizes[i];
     }
     // As `address_of` and `fits_storage`, in a third of their instructions.
     c10::StorageImpl* const storage = impl.unsafe_storage().unsafeGetStorageImpl();
-    const u64 size = IsLeader || like.is_array ? sizes[i] : 1;
     const u64 offset = impl.storage_offset() * like.element_bytes;
-    if (storage == nullptr || (size != 0 && offset + size * like.element_bytes > storage->nbytes())) break;
+    if (storage == nullptr || (bytes != 0 && offset + bytes > storage->nbytes())) break;
     const u64 address =
-        size == 0 ? 0 : offset + reinterpret_cast<u64>(like.written ? storage->mutable_data() : storage->data());
+        bytes == 0 ? 0 : offset + reinterpret_cast<u64>(like.written ? storage->mutable_data() : storage->data());
     if ((address & (like.element_bytes - 1)) != 0) break;
     moved |= std::exchange(found[i], address) ^ address;
     // An atomic increment of a version counter would wait for memory.
@@ -296,9 +313,20 @@ template <bool IsLeader>
   return i;
 }
 
+bool item_reader::may_have_form(std::size_t item, const item_form* form) const {
+  const auto are_same = [&](std::size_t k) { return form->inputs[k].sizes == call_.arguments[k].integers_of(item); };
+  return form != nullptr && form->default_float == signature.default_float &&
+         std::ranges::all_of(with_integers_, are_same);
+}
+
 std::size_t item_reader::read_alike(std::size_t first, group& into) {
   std::size_t count = call_.python_subclasses.empty() ? std::min(block, call_.items - first) : 0;
   into.make_room(count, call_.items - first);
+  if (call_.is_shaped) {
+    std::size_t known = 0;
+    while (known < count && may_have_form(first + known, into.forms[into.count + known].get())) ++known;
+    count = known;
+  }
   for (const std::size_t k : with_number_lists_) {
     std::size_t alike = 0;
     while (alike < count && kind_of_number(k, first + alike) == signature.inputs[k]) ++alike;
@@ -306,8 +334,9 @@ std::size_t item_reader::read_alike(std::size_t first, group& into) {
   }
   for (const tensor_argument& last : with_tensors_) {
     if (last.list == nullptr || count == 0) continue;
-    count = last.index == call_.leader ? read_alike<true>(last, first, count, into)
-                                       : read_alike<false>(last, first, count, into);
+    count = call_.is_shaped              ? read_alike<wanted::as_form>(last, first, count, into)
+            : last.index == call_.leader ? read_alike<wanted::dense>(last, first, count, into)
+                                         : read_alike<wanted::as_leader>(last, first, count, into);
   }
   return count;
 }

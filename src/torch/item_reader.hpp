@@ -42,6 +42,7 @@ class item_reader {
 
   /// Most items have the signature and the device of the one before. This reads some of those from `first` on, much
   /// faster, into the group's next rows, and says how many. It stops before one that may be different.
+  /// With shapes, an item must also have the form that an earlier call left in its row.
   std::size_t read_alike(std::size_t first, group& into);
 
   /// For a call with shapes: the item just read, as words that tell it from any of another form; and its inputs.
@@ -68,8 +69,12 @@ class item_reader {
     u64 element_bytes = 0;
   };
 
-  template <bool IsLeader>
+  /// What a tensor's sizes and strides must be.
+  enum class wanted : u8 { dense, as_leader, as_form };
+
+  template <wanted Layout>
   std::size_t read_alike(const tensor_argument& last, std::size_t first, std::size_t count, group& into) const;
+  [[nodiscard]] bool may_have_form(std::size_t item, const item_form* form) const;
   reason read_tensor(tensor_argument& each, std::size_t item, const at::Tensor& leader);
   [[nodiscard]] reason why_not_plain(const at::Tensor& tensor, bool tracked) const;
   [[nodiscard]] kind kind_of_number(std::size_t k, std::size_t item) const;
@@ -77,6 +82,7 @@ class item_reader {
   const list_call& call_;
   by_argument<tensor_argument> with_tensors_;  // the leader first
   by_argument<std::size_t> with_number_lists_;
+  by_argument<std::size_t> with_integers_;
 };
 
 }  // namespace eachwise::detail::binding
