@@ -1,6 +1,8 @@
 // Finds an optimizer's parameters, gradients and state afresh for each step, so that nothing can go stale.
 //
 // The time goes to cache misses, so each loop follows one kind of pointer, and asks for later items' memory early.
+#include <torch/csrc/Dtype.h>
+
 #include "item_reader.hpp"
 #include "state_finder.hpp"
 
@@ -58,6 +60,19 @@ bool is_count_for(const at::Tensor& parameter, const at::Tensor& count) {
   return count.dim() == 0 && count.scalar_type() == c10::kFloat && count.device() == parameter.device();
 }
 
+[[gnu::flatten]] bool all_fit(std::span<PyObject*> parameters, std::span<PyObject*> state, bool are_counts,
+                              const py::object& dtype) {
+  const auto* const wanted = dtype.is_none() ? nullptr : reinterpret_cast<THPDtype*>(dtype.ptr());
+  for (std::size_t i = 0; i < state.size(); ++i) {
+    if (i + ahead < state.size()) prefetch_tensor(THPVariable_Unpack(state[i + ahead]).unsafeGetTensorImpl());
+    const at::Tensor& parameter = THPVariable_Unpack(parameters[i]);
+    const at::Tensor& own = THPVariable_Unpack(state[i]);
+    if (wanted != nullptr && own.scalar_type() != wanted->scalar_type) return false;
+    if (!(are_counts ? is_count_for(parameter, own) : fits(parameter, own, true))) return false;
+  }
+  return true;
+}
+
 /// Each name's entries of the parameters' state, one name after the other. Empty if one is missing.
 [[gnu::flatten]] std::vector<PyObject*> find_state(std::span<PyObject*> parameters, PyObject* all,
                                                    const py::tuple& names) {
@@ -91,10 +106,11 @@ bool is_count_for(const at::Tensor& parameter, const at::Tensor& count) {
 /// among all parameters, or None. Of the parameters that have a gradient, it gives: a column of them, of the gradients
 /// and of each name; their number in each group; their positions; and whether all are plain, real and on one device.
 /// None if a gradient or some state is missing or does not fit. Unless it `checks_state`, it leaves that of uniform
-/// parameters to the engine, which reads every tensor anyway. Only the first `alike` names are checked at all.
+/// parameters to the engine, which reads every tensor anyway. Only the first names are checked at all: `dtypes` has
+/// one for each of those, or None for any.
 /// `taken` is None, or for each group a byte for each parameter, which is 0 if that is to be left out.
 py::object gather_step(const py::list& groups, const py::dict& state, const py::tuple& names, const py::object& firsts,
-                       bool checks_state, std::size_t alike, const py::object& taken) {
+                       bool checks_state, const py::tuple& dtypes, const py::object& taken) {
   std::vector<PyObject*> stepped;
   gradient_list gradients;
   c10::SmallVector<const at::Tensor*, 512> found;
@@ -134,20 +150,15 @@ py::object gather_step(const py::list& groups, const py::dict& state, const py::
   for (std::size_t k = 0; k < names.size(); ++k) {
     const std::span<PyObject*> column(entries.data() + k * items, items);
     if (!std::ranges::all_of(column, [](PyObject* each) { return is_tensor(each); })) return py::none();
-    for (std::size_t i = 0; i < items && k < alike && (checks_state || !is_uniform); ++i) {
-      if (i + ahead < items) prefetch_tensor(THPVariable_Unpack(column[i + ahead]).unsafeGetTensorImpl());
-      const at::Tensor& each = THPVariable_Unpack(stepped[i]);
-      if (!(k == 0 ? is_count_for(each, THPVariable_Unpack(column[i]))
-                   : fits(each, THPVariable_Unpack(column[i]), true)))
-        return py::none();
-    }
+    if (k < dtypes.size() && (checks_state || !is_uniform) && !all_fit(stepped, column, k == 0, dtypes[k]))
+      return py::none();
     columns.append(tuple_of(column));
   }
   return py::make_tuple(columns, counts, py::tuple(positions), is_uniform);
 }
 
 /// Bytes that tell tensors from any with other shapes, dtypes, devices or contiguity. Raises if one is no tensor.
-py::bytes forms_of(const py::object& tensors) {
+[[gnu::flatten]] py::bytes forms_of(const py::object& tensors) {
   const py::object listed = own(PySequence_Fast(tensors.ptr(), "step: a group's params must be a list"));
   c10::SmallVector<i64, 1024> words;
   for (PyObject* each : entries_in(listed)) {
@@ -155,7 +166,7 @@ py::bytes forms_of(const py::object& tensors) {
     const at::Tensor& tensor = THPVariable_Unpack(each);
     words.push_back(static_cast<i64>(tensor.scalar_type()) | static_cast<i64>(tensor.device().type()) << 8 |
                     (tensor.device().index() + 1) << 16 | i64{tensor.is_contiguous()} << 31 | tensor.dim() << 32);
-    words.append(tensor.sizes().begin(), tensor.sizes().end());
+    for (const i64 size : tensor.sizes()) words.push_back(size);
   }
   return {reinterpret_cast<const char*>(words.data()), words.size() * sizeof(i64)};
 }

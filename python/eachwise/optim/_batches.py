@@ -177,18 +177,18 @@ def _gather_by_kind(run: Run, moments: Moments, optimizer: Any) -> list[Batch] |
         return None
     batches: list[Batch] = []
     for kind, taken in kinds:
-        names, alike = names_of(kind, AVERAGE in run.state_names)
-        checked = 1 if kind.is_offloaded else alike
-        found = _binding.load().gather_step(run.parameters, states, names, run.firsts, True, checked, taken)
+        names, dtypes = names_of(kind, AVERAGE in run.state_names)
+        found = _binding.load().gather_step(run.parameters, states, names, run.firsts, True, dtypes, taken)
         if found is None:
             return None
         columns, counts, positions, is_uniform = found
         if not columns[0]:
             continue
-        by_name = dict(zip(names[1:], columns[3:], strict=True))
+        checked = 2 + len(dtypes)
+        by_name = dict(zip(names[len(dtypes) :], columns[checked:], strict=True))
         if (state := as_operands(kind, columns[0], by_name, moments, asker)) is None:
             return None
-        batches += _batches(run, run.operands(names, columns[:3] + state, counts, positions), is_uniform, kind)
+        batches += _batches(run, run.operands(names, columns[:checked] + state, counts, positions), is_uniform, kind)
     return batches
 
 
@@ -201,8 +201,8 @@ def _gather(runs: list[Run], optimizer: Any, checks_state: bool) -> list[Batch] 
                 return None
             batches += by_kind
             continue
-        names, states = run.state_names, optimizer.state
-        found = _binding.load().gather_step(run.parameters, states, names, run.firsts, checks_state, len(names), None)
+        names, states, dtypes = run.state_names, optimizer.state, (None,) * len(run.state_names)
+        found = _binding.load().gather_step(run.parameters, states, names, run.firsts, checks_state, dtypes, None)
         if found is None:
             return None
         columns, counts, positions, is_uniform = found

@@ -21,6 +21,7 @@ from ._options import Group
 from ._slots import AVERAGE, STEP, Moments, blocks_of, moments_for
 
 _LONGEST_REGULAR_BLOCK = 4096
+_PLAIN = frozenset([Tensor, torch.nn.Parameter])
 
 
 class Kind(NamedTuple):
@@ -63,7 +64,8 @@ def kinds_of(
     """
     away = _pinned.DEVICES if group.get("offload") else ()
     options = group["state_dtype"] is torch.int8, group.get("master_bits"), away
-    specs = [tuple(_compat.specs_of(params)) for params in groups] if dtensor_class() else ()
+    are_plain = not dtensor_class() or _PLAIN.issuperset(map(type, itertools.chain(*groups)))
+    specs = () if are_plain else [tuple(_compat.specs_of(params)) for params in groups]
     try:
         forms = list(map(_binding.load().forms_of, groups))
     except TypeError:
@@ -82,28 +84,34 @@ def kinds_of(
     return found
 
 
+def _dtype_of(kind: Kind, name: str) -> torch.dtype | None:
+    """None if the slot takes any."""
+    if kind.master and name == LOW_BITS:
+        return kind.master[1]
+    return torch.int8 if name.endswith(CODES) else torch.float32 if name.endswith(SCALES) else None
+
+
 @functools.lru_cache(maxsize=256)
-def names_of(kind: Kind, has_average: bool) -> tuple[tuple[str, ...], int]:
-    """Its state's, and how many of them come before those that lack the parameter's shape."""
+def names_of(kind: Kind, has_average: bool) -> tuple[tuple[str, ...], tuple[torch.dtype | None, ...]]:
+    """Its state's; and the dtypes of the first few, which the binding checks against the parameter."""
     names = [STEP, *(name + CODES if is_coded else name for name, is_coded in kind.moments)]
     names += [AVERAGE] * has_average + [LOW_BITS] * (kind.master is not None)
-    return (*names, *(name + SCALES for name, is_coded in kind.moments if is_coded), *kind.own_shapes), len(names)
+    dtypes = tuple(_dtype_of(kind, name) for name in (names[:1] if kind.is_offloaded else names))
+    return (*names, *(name + SCALES for name, is_coded in kind.moments if is_coded), *kind.own_shapes), dtypes
 
 
 def _fits(kind: Kind, moments: Moments, param: Tensor, name: str, value: Tensor) -> bool:
     shape = scales_shape(param.shape) if name.endswith(SCALES) else param.shape
     shape = moments_for(param, {name: moments[name]})[name].shape if name in kind.own_shapes else shape
-    dtype = torch.int8 if name.endswith(CODES) else torch.float32 if name.endswith(SCALES) else value.dtype
-    dtype = kind.master[1] if kind.master and name == LOW_BITS else dtype
-    return (value.shape, value.dtype, value.device) == (shape, dtype, param.device)
+    return (value.shape, value.device) == (shape, param.device) and _dtype_of(kind, name) in (None, value.dtype)
 
 
 def as_operands(
     kind: Kind, params: Sequence[Tensor], state: dict[str, Any], moments: Moments, asker: Any
 ) -> list[Any] | None:
-    """Takes a column for each name but the count. None if one does not fit its slot."""
-    if not (kind.is_coded or kind.master or kind.is_offloaded or kind.own_shapes):  # the binding has checked it all
-        return list(state.values())
+    """Takes a column for each name that the binding has not checked. None if one does not fit its slot."""
+    if not state:
+        return []
     if kind.is_offloaded:
         state = {
             name: each if name.endswith(SCALES) or name in kind.own_shapes else tuple(map(_pinned.alias_of, each))
