@@ -52,6 +52,7 @@ void prepared_run::connect(std::size_t index) {
       made = {&no_source, 1};
     }
     if (!p.over_items || k < p.inputs.size() || c.kind == port::flag) continue;
+    // The kernel takes any shared output for an array. Items that write one cell never come in one batch.
     if (c.kind == port::carried || are_neighbours(made, items_.sizes.size(), facts(n.type).bytes)) {
       made.stride = 0;
       made.spacing = facts(n.type).bytes;
