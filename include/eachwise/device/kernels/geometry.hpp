@@ -70,11 +70,11 @@ struct geometry {
   /// Adds the offsets of place number `index` among the axes from `first` up to `end`.
   template <int Operands>
   EACHWISE_FN void add_offsets(i64 (&offset)[Operands], u64 index, u32 first, u32 end) const {
-    struct axis {
+    struct stored_axis {
       divisor size;
       i64 stride[Operands];
     };
-    const auto* const all = reinterpret_cast<const axis*>(reinterpret_cast<const i64*>(this + 1) + Operands);
+    const auto* const all = reinterpret_cast<const stored_axis*>(reinterpret_cast<const i64*>(this + 1) + Operands);
 #if EACHWISE_ARCH
 #pragma unroll 1
 #endif
