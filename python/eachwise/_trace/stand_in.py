@@ -276,6 +276,7 @@ _MEMBERS: dict[str, Any] = {
     "data": property(_method(catalog.data)),
     "ndimension": StandIn.dim,
     "nelement": StandIn.numel,
+    "get_device": lambda self: -1 if self.device.index is None else self.device.index,
     "element_size": lambda self: self.dtype.itemsize,
     **composites.METHODS,
     **views.METHODS,

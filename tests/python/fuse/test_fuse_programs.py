@@ -205,6 +205,11 @@ def test_a_move_to_where_it_is(device):
     check(lambda x: (x.to(device) * 2, getattr(x * 3, device)(), x * (x + 1).is_cuda), tensors(device))
 
 
+def test_the_number_of_a_device(device):
+    """torch.utils.checkpoint asks for it on a GPU."""
+    check(lambda x: (x + x.get_device(), x + (x * 2).get_device()), tensors(device))
+
+
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_autocast_gives_each_operation_s_dtype(gpu, dtype):
     from eachwise._trace.catalog import entries
