@@ -4,6 +4,8 @@ import contextlib
 import os
 import subprocess
 import sys
+import time
+import timeit
 import types
 from collections import Counter
 from pathlib import Path
@@ -85,6 +87,11 @@ def counting():
     for key in ("launches", "compiles", "cache_loads", "calls", "items"):
         setattr(gained, key, after[key] - before[key])
     gained.fallbacks = dict(Counter(after["fallbacks"]) - Counter(before["fallbacks"]))
+
+
+def processor_seconds(call):
+    """Without the garbage collector, whose time depends on all that earlier tests have left."""
+    return timeit.timeit(call, timer=time.process_time, number=1)
 
 
 @contextlib.contextmanager

@@ -1,11 +1,10 @@
 """What a fused function refuses, and how."""
 
-import time
-
 import pytest
 import torch
 
 import eachwise as ew
+from harness import processor_seconds
 
 OUTSIDE = torch.zeros(())
 
@@ -124,12 +123,13 @@ def test_limits_are_refused_quickly():
         while True:
             x = x + 1
 
-    started = time.process_time()
-    with pytest.raises(ValueError, match="10,000 operations"):
-        ew.fuse(endless)([torch.ones(3)])
-    with pytest.raises(ValueError, match="32 lists"):
-        ew.fuse(lambda *xs: sum(xs))(*([torch.ones(3)] for _ in range(33)))
-    assert time.process_time() - started < 2
+    def refused():
+        with pytest.raises(ValueError, match="10,000 operations"):
+            ew.fuse(endless)([torch.ones(3)])
+        with pytest.raises(ValueError, match="32 lists"):
+            ew.fuse(lambda *xs: sum(xs))(*([torch.ones(3)] for _ in range(33)))
+
+    assert processor_seconds(refused) < 2
 
 
 def test_the_limits_themselves_are_accepted():

@@ -4,14 +4,13 @@ import builtins
 import contextlib
 import random
 import sys
-import time
 
 import pytest
 import torch
 from torch import Tensor, nn
 
 import eachwise as ew
-from harness import counting, python_environment, run
+from harness import counting, processor_seconds, python_environment, run
 from test_fuse import check, looped, tensors
 
 
@@ -259,10 +258,7 @@ def repeated(step, times):
 def test_asking_for_dtypes_takes_linear_time():
     def seconds(times):
         fused = ew.fuse(repeated(lambda x, _: (x * x).to(x.dtype), times))
-        fused([torch.ones(2)])
-        started = time.process_time()
-        fused([torch.ones(2)])
-        return time.process_time() - started
+        return min(processor_seconds(lambda: fused([torch.ones(2)])) for _ in range(3))
 
     assert seconds(3200) < 24 * seconds(400)
 
