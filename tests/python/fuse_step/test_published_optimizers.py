@@ -173,6 +173,7 @@ def test_those_that_need_a_closure_or_a_hessian(name):
     twins = Twins(maker(name), options=[{}])
 
     def take(optimizer):
+        @torch.enable_grad()  # the Adahessian of timm 1.0.26 does not
         def closure():
             optimizer.zero_grad()
             loss = sum((param**4).sum() for param in parameters_of(optimizer))
